@@ -1,0 +1,104 @@
+"""Floating-point conventions: the working precision, ties, contractions and long sums."""
+
+import contextlib
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+Tree = TypeVar("Tree")
+
+HIGHEST = lax.Precision.HIGHEST
+
+# XLA's CPU backend rewrites reductions longer than this into slow windowed ones.
+_SHORT_REDUCTION = 32
+
+
+def real() -> np.dtype:
+    """The working float type: float64 under `jax.enable_x64`, else float32."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def as_real(value: ArrayLike) -> Array:
+    """`value` as an array of the working float type."""
+    return jnp.asarray(value, real())
+
+
+def cast_floats(tree: Tree) -> Tree:
+    """A pytree with its float leaves in the working precision."""
+    return jax.tree.map(
+        lambda x: as_real(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
+    )
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be inspected."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def keeping_digits(tree: Any) -> contextlib.AbstractContextManager:
+    """A scope in which the concrete float64 arrays of `tree` stay float64."""
+    wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(tree))
+    return jax.enable_x64(True) if wide and not is_traced(tree) else contextlib.nullcontext()
+
+
+def tolerance(value: ArrayLike) -> Array:
+    """How near to `value` counts as equal: 1e-9·max(1, |value|), with 1e-5 in float32."""
+    value = jnp.asarray(value)
+    return (1e-9 if value.dtype == np.float64 else 1e-5) * jnp.maximum(1, jnp.abs(value))
+
+
+def at_least(value: ArrayLike, threshold: ArrayLike) -> Array:
+    """`value ≥ threshold`, where a tie counts."""
+    return value >= threshold - tolerance(threshold)
+
+
+def first_max(values: Array, axis: int = 0) -> tuple[Array, Array]:
+    """The maximum along `axis`, and the lowest index that ties with it.
+
+    >>> int(first_max(jnp.array([0.0, 1.0 - 1e-12, 1.0]))[1])
+    1
+    """
+    axis %= values.ndim
+    best = values.max(axis, keepdims=True)
+    index = lax.broadcasted_iota(jnp.int32, values.shape, axis)
+    first = jnp.where(at_least(values, best), index, values.shape[axis] - 1).min(axis)
+    return best.squeeze(axis), first
+
+
+def combine(weights: Array, rows: Array) -> Array:
+    """Σᵢ weights[i]·rows[i]: `[n]` and `[n, ...]` give `[...]`."""
+    if len(weights) > _SHORT_REDUCTION:
+        flat = jnp.matmul(weights, rows.reshape(len(weights), -1), precision=HIGHEST)
+        return flat.reshape(rows.shape[1:])
+    return (lax.expand_dims(weights, range(1, rows.ndim)) * rows).sum(0)
+
+
+def project(rows: Array, vector: Array) -> Array:
+    """Each row's inner product with a vector: `[..., n]` and `[n]` give `[...]`."""
+    if len(vector) > _SHORT_REDUCTION:
+        return jnp.matmul(rows, vector, precision=HIGHEST)
+    return (rows * lax.expand_dims(vector, range(rows.ndim - 1))).sum(-1)
+
+
+class Sum(NamedTuple):
+    """A running sum that does not stall: in float32 it keeps what rounding lost (Kahan)."""
+
+    value: Array
+    lost: Array | None
+
+    @classmethod
+    def of(cls, value: Array) -> "Sum":
+        """A sum that starts at `value`."""
+        return cls(value, None if value.dtype == np.float64 else jnp.zeros_like(value))
+
+    def plus(self, term: Array) -> "Sum":
+        """The sum with one more term."""
+        if self.lost is None:
+            return Sum(self.value + term, None)
+        term = term + self.lost
+        value = self.value + term
+        return Sum(value, term - (value - self.value))

@@ -1,0 +1,108 @@
+"""Dataclass fields that carry their own description and range, for agents and families."""
+
+import dataclasses
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlinrl._base.errors import InputError, unknown
+
+_BOUNDS = {
+    "above": operator.gt,
+    "at_least": operator.ge,
+    "below": operator.lt,
+    "at_most": operator.le,
+}
+
+
+def parameter(
+    default: Any,
+    doc: str = "",
+    *,
+    static: bool = False,
+    choices: Sequence[str] | None = None,
+    **bounds: float,
+) -> Any:
+    """A dataclass field with a description and a range, which `simulate` and `sweep` check.
+
+    Args:
+        default: The default value.
+        doc: One line, which `jaxlinrl list` shows.
+        static: Whether a new value needs a new compilation, as sizes and strings do.
+        choices: The strings that it may be.
+        **bounds: Any of `above`, `at_least`, `below` and `at_most`.
+    """
+    for name in bounds.keys() - _BOUNDS.keys():
+        raise unknown("bound", name, _BOUNDS)
+    metadata = {"doc": doc, "static": static, "choices": choices, "bounds": bounds}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _annotation(field: dataclasses.Field) -> list[str]:
+    text = field.type.__name__ if isinstance(field.type, type) else str(field.type)
+    return [part.strip() for part in text.split("|")]
+
+
+def kind_of(field: dataclasses.Field) -> type | None:
+    """bool, int, float or str, by the field's annotation; None for anything else."""
+    return {"bool": bool, "int": int, "float": float, "str": str}.get(_annotation(field)[0])
+
+
+def check_parameters(owner: Any) -> None:
+    """Raise `InputError` for the first field of a dataclass that is of a wrong type or range.
+
+    Traced values cannot be inspected, and pass.
+    """
+    for field in dataclasses.fields(owner):
+        value, kind = getattr(owner, field.name), kind_of(field)
+        optional = value is None and "None" in _annotation(field)
+        if kind is not None and not optional and not isinstance(value, jax.core.Tracer):
+            _check_value(f"{type(owner).__name__}'s {field.name}", value, kind, field.metadata)
+
+
+def _check_value(name: str, value: Any, kind: type, metadata: Any) -> None:
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
+        value = value.item()
+    if kind is str:
+        if not isinstance(value, str):
+            raise InputError(f"{name} must be text, not {value!r}.")
+        if metadata.get("choices") and value not in metadata["choices"]:
+            raise unknown(f"value of {name}:", value, metadata["choices"])
+    elif kind is bool:
+        if not isinstance(value, numbers.Real) or value not in (0, 1):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+    elif kind is int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    elif isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be one finite number, not {value!r}.")
+    for word, bound in metadata.get("bounds", {}).items():
+        if not _BOUNDS[word](value, bound):
+            raise InputError(f"{name} must be {word.replace('_', ' ')} {bound:g}, not {value!r}.")
+
+
+def within_bounds(owner: Any) -> jax.Array:
+    """Whether every bounded field is in its range, as an array, for values that are traced."""
+    holds = jnp.bool(True)
+    for field in dataclasses.fields(owner):
+        value = getattr(owner, field.name)
+        for word, bound in field.metadata.get("bounds", {}).items():
+            holds &= value is None or _BOUNDS[word](value, bound)
+    return holds
+
+
+def build(cls: type, values: dict[str, Any]) -> Any:
+    """`cls(**values)`, with a helpful error for a parameter that is mistyped or missing."""
+    fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
+    for name in values:
+        if name not in fields:
+            raise unknown(f"parameter of {cls.__name__}:", name, fields)
+    for name, field in fields.items():
+        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise InputError(f"{cls.__name__} has no default for {name}: give it a value.")
+    return cls(**values)

@@ -1,0 +1,98 @@
+"""What a model must satisfy: as messages for concrete models, and as a flag for traced ones."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.numerics import is_traced
+from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.transitions import Dense
+
+Range = tuple[float, float]
+
+# Wide enough for rows that were normalised in float32.
+_ROW_SUM_TOLERANCE = 1e-5
+
+
+class _Rule(NamedTuple):
+    name: str
+    values: Any
+    holds: Any
+    message: str
+
+
+def _slack(array: Any) -> float:
+    return 1e-9 if array.dtype == np.float64 else 1e-5
+
+
+def _rules(mdp: MDP, reward_range: Range | None, xp: Any) -> Iterator[_Rule]:
+    """The rules, in `numpy` or `jax.numpy`. Each comparison is False on NaN."""
+    features, rewards = xp.asarray(mdp.stage_features), xp.asarray(mdp.stage_rewards)
+    for name, array in (("features", features), ("rewards", rewards)):
+        yield _Rule(name, array, xp.isfinite(array), "is {}: replace it with a finite number.")
+    kernel = mdp.transitions
+    if isinstance(kernel, Dense):
+        tables = {"transitions": kernel.probabilities}
+    else:
+        tables = {"mixture": kernel.mixture, "anchors": kernel.anchors}
+        jumps, zeta = xp.asarray(kernel.jumps), xp.asarray(kernel.zeta)
+        yield _Rule("jumps", jumps, (jumps >= 0) & (jumps < mdp.states), "is {}: use a state.")
+        yield _Rule("zeta", zeta, (zeta >= 0) & (zeta <= 1), "is {}: use a value in [0, 1].")
+    for name, table in (tables | {"initial": mdp.initial}).items():
+        rows = xp.asarray(table)
+        yield _Rule(name, rows, rows >= -_slack(rows), "is {}: use a probability, from 0 to 1.")
+        sums = rows.sum(-1)
+        message = "sums to {}, so it is not a distribution: divide the row by its sum."
+        yield _Rule(name, sums, xp.abs(sums - 1) <= _ROW_SUM_TOLERANCE, message)
+    norms = xp.sqrt(xp.square(features).sum(-1))
+    message = "has norm {}, but ‖φ‖ ≤ 1 is assumed: scale features with envs.normalize_features."
+    yield _Rule("features", norms, norms <= 1 + _slack(features), message)
+    if mdp.reward_noise is not None:
+        noise = xp.asarray(mdp.reward_noise)
+        usable = (noise >= 0) & xp.isfinite(noise)
+        yield _Rule("reward_noise", noise, usable, "is {}: use a standard deviation, 0 or more.")
+    if reward_range is not None:
+        low, high = reward_range
+        inside = (rewards >= low - _slack(rewards)) & (rewards <= high + _slack(rewards))
+        message = (
+            f"is {{}}, but this agent assumes mean rewards in [{low:g}, {high:g}]: "
+            "rescale them with envs.rescale_rewards."
+        )
+        yield _Rule("rewards", rewards, inside, message)
+
+
+def check_model(mdp: MDP, reward_range: Range | None = None) -> None:
+    """Raise `InputError` for the first entry that breaks an assumption. Traced models pass."""
+    if not isinstance(mdp, MDP):
+        raise InputError(
+            f"Expected an MDP, not {type(mdp).__name__}: make one with envs.from_arrays, "
+            "or by calling a family with a key and ζ."
+        )
+    if mdp.stage_features.ndim != 4:
+        raise InputError("This is a batch of models: map over it with jax.vmap.")
+    if is_traced(mdp):
+        return
+    for name, values, holds, message in _rules(mdp, reward_range, np):
+        if not holds.all():
+            index = np.unravel_index(np.argmin(holds), np.shape(holds))
+            shown = index[1:] if index and len(values) == 1 else index
+            place = f"[{', '.join(map(str, shown))}]" if shown else ""
+            raise InputError(f"{name}{place} " + message.format(f"{values[index]:.10g}"))
+
+
+def is_sound(mdp: MDP, reward_range: Range | None = None) -> Array:
+    """Whether `check_model` would pass, as an array, for use under `jit`."""
+    return jnp.stack([rule.holds.all() for rule in _rules(mdp, reward_range, jnp)]).all()
+
+
+def check_zeta(zeta: Any) -> None:
+    """Raise `InputError` unless ζ is one number in [0, 1]. A traced ζ passes."""
+    if is_traced(zeta):
+        return
+    value = np.asarray(zeta)
+    if value.ndim != 0 or value.dtype.kind not in "iuf" or not 0 <= value <= 1:
+        raise InputError(f"zeta must be a number in [0, 1], not {zeta!r}.")

@@ -1,0 +1,85 @@
+"""The model type."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.numerics import keeping_digits
+from jaxlinrl.envs.transitions import Transitions
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class MDP:
+    """A finite-horizon MDP with features, as a pytree. Make one with `from_arrays` or a family.
+
+    An array that is the same at every stage is stored once: each T below is the horizon, or 1.
+    """
+
+    stage_features: Array
+    """`[T, S, A, d]`. `features` has every stage."""
+    stage_rewards: Array
+    """`[T, S, A]` mean rewards. `rewards` has every stage."""
+    transitions: Transitions
+    """The kernel, dense or factored. `dense_transitions()` gives it as an array."""
+    initial: Array
+    """`[C, S]`: episode k starts from a draw of row (k − 1) mod C."""
+    reward_noise: Array | None
+    """`[]`, the standard deviation of Gaussian noise on observed rewards, or None for none."""
+    horizon: int = dataclasses.field(metadata={"static": True})
+    state_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+    action_names: tuple[str, ...] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
+
+    @property
+    def states(self) -> int:
+        """S."""
+        return self.stage_features.shape[-3]
+
+    @property
+    def actions(self) -> int:
+        """A."""
+        return self.stage_features.shape[-2]
+
+    @property
+    def dim(self) -> int:
+        """d. Stages with fewer features pad them with zeros."""
+        return self.stage_features.shape[-1]
+
+    @property
+    def features(self) -> Array:
+        """`[H, S, A, d]`."""
+        return self._every_stage(self.stage_features, 3)
+
+    @property
+    def rewards(self) -> Array:
+        """`[H, S, A]` mean rewards."""
+        return self._every_stage(self.stage_rewards, 2)
+
+    def dense_transitions(self) -> Array:
+        """`[H, S, A, S]` probabilities."""
+        size = self.horizon * self.states * self.actions * self.states
+        check_model_size("The dense transitions", size, "Keep the model factored")
+        with keeping_digits(self.transitions):
+            return self._every_stage(self.transitions.dense(), 3)
+
+    def _every_stage(self, array: Array, rank: int) -> Array:
+        shape = (*array.shape[: -rank - 1], self.horizon, *array.shape[-rank:])
+        with keeping_digits(array):
+            return jnp.broadcast_to(array, shape)
+
+    def __repr__(self) -> str:
+        if not hasattr(self.stage_features, "shape"):  # JAX rebuilds pytrees around placeholders
+            return object.__repr__(self)
+        sizes = ("states", "actions", "horizon", "dim")
+        return f"MDP({', '.join(f'{name}={getattr(self, name)}' for name in sizes)})"
+
+
+Family = Callable[[Array, Any], MDP]
+"""Any pure function from a random key and ζ to a model."""

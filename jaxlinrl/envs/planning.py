@@ -1,0 +1,56 @@
+"""Exact planning on a known model."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlinrl._base.loops import at_stage
+from jaxlinrl._base.numerics import as_real, at_least, cast_floats, real
+from jaxlinrl.envs.checks import check_model
+from jaxlinrl.envs.mdp import MDP
+
+
+class Solution(NamedTuple):
+    """A model's optimal values."""
+
+    q: Array
+    """`[H, S, A]`, Q*."""
+    v: Array
+    """`[H, S]`, V*."""
+    gap: Array
+    """`[]`, Δ: the least V* − Q* in a reachable state that is not a tie; infinite if none is."""
+
+
+def reachable(mdp: MDP) -> Array:
+    """`[H, S]`: whether some policy visits the state at that stage."""
+
+    def step(here: Array, stage: Array) -> tuple[Array, Array]:
+        mass = jnp.broadcast_to(as_real(here)[:, None], (mdp.states, mdp.actions))
+        return mdp.transitions.push(stage, mass) > 0, here
+
+    return lax.scan(step, (mdp.initial > 0).any(0), jnp.arange(mdp.horizon))[1]
+
+
+def action_gaps(q: Array, v: Array) -> Array:
+    """`[H, S, A]`: V* − Q*, and exactly 0 for ties."""
+    return jnp.where(at_least(q, v[..., None]), 0, v[..., None] - q)
+
+
+@jax.jit
+def _solve(mdp: MDP) -> Solution:
+    def step(values: Array, stage: Array) -> tuple[Array, Array]:
+        q = at_stage(mdp.stage_rewards, stage) + mdp.transitions.expect(stage, values)
+        return q.max(-1), q
+
+    _, q = lax.scan(step, jnp.zeros(mdp.states, real()), jnp.arange(mdp.horizon), reverse=True)
+    v = q.max(-1)
+    gaps = action_gaps(q, v)
+    return Solution(q, v, jnp.where((gaps > 0) & reachable(mdp)[..., None], gaps, jnp.inf).min())
+
+
+def solve(mdp: MDP) -> Solution:
+    """Q*, V* and the minimal gap, by backward induction in the caller's precision."""
+    check_model(mdp)
+    return _solve(cast_floats(mdp))

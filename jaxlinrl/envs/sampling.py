@@ -1,0 +1,57 @@
+"""Random draws for families. Each starts from 32-bit integers, so that one key gives the same
+model, to rounding, in float32 and float64. Changing a sampler changes users' results."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlinrl._base.bits import threefry, to_normal, to_uniform
+
+Shape = tuple[int, ...]
+
+
+def _words(key: Array, shape: Shape, attempt: Array | int = 0) -> tuple[Array, Array]:
+    """Two independent arrays of random words. Each `attempt` gives fresh ones."""
+    seed = jax.random.bits(key, (2,), jnp.uint32)
+    first, second = threefry(seed, jnp.arange(math.prod(shape), dtype=jnp.uint32), attempt)
+    return first.reshape(shape), second.reshape(shape)
+
+
+def uniform(key: Array, shape: Shape) -> Array:
+    """Uniform on (0, 1)."""
+    return to_uniform(_words(key, shape)[0])
+
+
+def normal(key: Array, shape: Shape) -> Array:
+    """Standard normal."""
+    return to_normal(_words(key, shape)[0])
+
+
+def integers(key: Array, shape: Shape, count: int) -> Array:
+    """int32, uniform on 0, …, count − 1 (to within count / 2³²)."""
+    return (_words(key, shape)[0] % jnp.uint32(count)).astype(jnp.int32)
+
+
+def dirichlet(key: Array, shape: Shape, concentration: float) -> Array:
+    """Dirichlet along the last axis, exactly, for a concentration α in [0.1, 1).
+
+    Gamma(α) variates come from Ahrens and Dieter's rejection method GS, which compiles in a
+    fraction of the time that `jax.random.dirichlet` takes.
+    """
+    bound = 1 + concentration / jnp.e
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        number, draws = carry
+        pick, test = map(to_uniform, _words(key, shape, number))
+        low = pick * bound <= 1
+        log = jnp.log(jnp.where(low, pick * bound, (1 - pick) * bound / concentration))
+        draw = jnp.where(low, jnp.exp(log / concentration), -log)
+        log_odds = jnp.where(low, -draw, (concentration - 1) * jnp.log(draw))
+        return number + 1, jnp.where((draws < 0) & (test <= jnp.exp(log_odds)), draw, draws)
+
+    waiting = -jnp.ones_like(uniform(key, shape))
+    _, draws = lax.while_loop(lambda c: (c[1] < 0).any(), attempt, (jnp.uint32(0), waiting))
+    draws = jnp.maximum(draws, jnp.finfo(draws.dtype).tiny)
+    return draws / draws.sum(-1, keepdims=True)

@@ -1,0 +1,88 @@
+"""Transition kernels, dense or factored. Each method is for one model and one stage.
+
+A leading axis T is the horizon, or 1 for a kernel that is the same at every stage.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlinrl._base.loops import at_stage, take
+from jaxlinrl._base.numerics import HIGHEST, as_real, combine, project
+
+
+class Dense(NamedTuple):
+    """A table of probabilities."""
+
+    probabilities: Array
+    """`[T, S, A, S]`."""
+
+    def expect(self, stage: ArrayLike, values: Array) -> Array:
+        """E[values(s') | s, a]: `[S]` gives `[S, A]`."""
+        return project(at_stage(self.probabilities, stage), values)
+
+    def expect_under(self, stage: ArrayLike, actions: Array, values: Array) -> Array:
+        """E[values(s') | s, actions[s]]: `[S]` and `[S]` give `[S]`."""
+        rows = jax.vmap(lambda s, a: at_stage(self.probabilities, stage, s, a))
+        return project(rows(jnp.arange(len(actions), dtype=jnp.int32), actions), values)
+
+    def expect_at(self, stage: ArrayLike, s: Array, a: Array, values: Array) -> Array:
+        """E[values(s') | s, a] for one state and action."""
+        return project(at_stage(self.probabilities, stage, s, a), values)
+
+    def push(self, stage: ArrayLike, mass: Array) -> Array:
+        """The mass on next states `[S]` that a mass on state-actions `[S, A]` leads to."""
+        return combine(mass.ravel(), at_stage(self.probabilities, stage).reshape(mass.size, -1))
+
+    def dense(self) -> Array:
+        """`[T, S, A, S]`."""
+        return self.probabilities
+
+
+class Factored(NamedTuple):
+    """P(·|s, a) = (1 − ζ)·mixture(s, a)ᵀ·anchors + ζ·(a point mass on jumps(s, a)).
+
+    Memory and planning are linear in S. The methods are those of `Dense`.
+    """
+
+    mixture: Array
+    """`[T, S, A, r]`, each row a distribution over anchors."""
+    anchors: Array
+    """`[T, r, S]`, each row a distribution over next states."""
+    jumps: Array
+    """`[T, S, A]` int32 states."""
+    zeta: Array
+    """`[]`, the probability of the jump."""
+
+    def expect(self, stage: ArrayLike, values: Array) -> Array:
+        latent = project(at_stage(self.anchors, stage), values)
+        linear = project(at_stage(self.mixture, stage), latent)
+        return (1 - self.zeta) * linear + self.zeta * values[at_stage(self.jumps, stage)]
+
+    def expect_under(self, stage: ArrayLike, actions: Array, values: Array) -> Array:
+        each = jax.vmap(lambda s, a: self.expect_at(stage, s, a, values))
+        return each(jnp.arange(len(actions), dtype=jnp.int32), actions)
+
+    def expect_at(self, stage: ArrayLike, s: Array, a: Array, values: Array) -> Array:
+        latent = project(at_stage(self.anchors, stage), values)
+        linear = project(at_stage(self.mixture, stage, s, a), latent)
+        return (1 - self.zeta) * linear + self.zeta * take(
+            values, at_stage(self.jumps, stage, s, a)
+        )
+
+    def push(self, stage: ArrayLike, mass: Array) -> Array:
+        latent = combine(mass.ravel(), at_stage(self.mixture, stage).reshape(mass.size, -1))
+        linear = (1 - self.zeta) * combine(latent, at_stage(self.anchors, stage))
+        return linear.at[at_stage(self.jumps, stage)].add(self.zeta * mass)
+
+    def dense(self) -> Array:
+        linear = jnp.matmul(self.mixture, self.anchors[..., None, :, :], precision=HIGHEST)
+        jump = as_real(jax.nn.one_hot(self.jumps, self.anchors.shape[-1]))
+        zeta = self.zeta[..., None, None, None, None]
+        return (1 - zeta) * linear + zeta * jump
+
+
+Transitions = Dense | Factored

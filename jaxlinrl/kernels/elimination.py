@@ -1,0 +1,148 @@
+"""Cert-LinUCB: phased elimination with a certificate (Zhang, Fan, He and Gu 2024).
+
+Line numbers are those of the poster's auxiliary algorithm. Phases count from 1, as there.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxlinrl._base.loops import take
+from jaxlinrl._base.numerics import as_real, at_least, first_max, project, real
+from jaxlinrl.kernels.rounding import quadratic_widths
+
+
+class Decision(NamedTuple):
+    """What Cert-LinUCB returns for a state."""
+
+    value: Array
+    """The optimistic value V̂(s)."""
+    action: Array
+    """π(s), int32."""
+    phase: Array
+    """l(s), int32: the phase at which it stopped, and which a sample from here joins."""
+    certified: Array
+    """f(s): False if the certificate failed, and the sample is to be dropped."""
+
+
+def phase_limit(episode: ArrayLike, dim: int) -> Array:
+    """L_k, the least L ≥ 0 with d·4^L ≥ k, in integer arithmetic.
+
+    >>> [int(phase_limit(k, dim=8)) for k in (8, 9, 32, 33)]
+    [0, 1, 1, 2]
+    """
+    bits = 32 - lax.clz((jnp.asarray(episode, jnp.int32) - 1) // dim)
+    return (bits + 1) // 2
+
+
+def confidence_scales(phases: int, dim: int, horizon: int, delta: ArrayLike) -> Array:
+    """The theorem's γ_l = 5(l + 20 + ⌈ln(ld)⌉)·dH·√ln(16·l·dH/δ), for l = 1, …, `phases`."""
+    phase = np.arange(1, phases + 1)
+    factor = 5 * (phase + 20 + np.ceil(np.log(phase * dim))) * dim * horizon
+    return as_real(factor) * jnp.sqrt(jnp.log(as_real(16 * phase * dim * horizon) / as_real(delta)))
+
+
+class _Search(NamedTuple):
+    phase: Array
+    surviving: Array
+    lower: Array
+    decision: Decision
+
+
+def eliminate(
+    read_phase: Callable[[Array], tuple[Array, Array]],
+    shape: tuple[int, ...],
+    scales: Array,
+    limit: Array,
+    horizon: ArrayLike,
+    certify: ArrayLike,
+) -> Decision:
+    """Cert-LinUCB for any number of states at once.
+
+    `read_phase(l − 1)` gives phase l's Q and widths, each of `shape` `[A, *states]`. A state is
+    still searching while `decision.phase` is the loop's phase. One that passes every phase up to
+    `limit` is left with V̂_L, π_L and phase L + 1, which is the exit of lines 7 and 8.
+    """
+    precisions = as_real(0.5 ** np.arange(1, len(scales) + 1))
+
+    def searching(search: _Search) -> Array:
+        # With a limit of 0, phase 1 is still read: its greedy action stands in for π_0.
+        within = search.phase <= jnp.maximum(limit, 1)
+        return within & (search.decision.phase == search.phase).any()
+
+    def step(search: _Search) -> _Search:
+        phase, surviving, lower, before = search
+        precision, scale = take((precisions, scales), phase - 1)
+        q, widths = read_phase(phase - 1)  # line 5
+        value, greedy = first_max(jnp.where(surviving, q, -jnp.inf))  # line 6
+        widest, explorer = first_max(jnp.where(surviving, widths, -jnp.inf))
+        live = (before.phase == phase) & (phase <= limit)  # line 7
+        uncertain = live & at_least(scale * widest, precision)  # line 9
+        upper = jnp.minimum(value + 3 * precision, before.value)  # line 14
+        lower = jnp.maximum(value - 3 * precision, lower)  # line 15
+        refuted = live & ~uncertain & certify & ~at_least(upper, lower)  # line 11
+        passed = live & ~uncertain & ~refuted
+        action = jnp.where(passed | (phase == 1), greedy, before.action)
+        decision = Decision(
+            value=jnp.where(passed, upper, before.value),
+            action=jnp.where(uncertain, explorer, action),  # line 10
+            phase=jnp.where(passed, phase + 1, before.phase),
+            certified=before.certified & ~refuted,  # line 12
+        )
+        surviving &= at_least(q, value[None] - 4 * precision)  # line 16
+        return _Search(phase + 1, surviving, lower, decision)
+
+    states = shape[1:]
+    undecided = Decision(
+        value=jnp.full(states, horizon, real()),
+        action=jnp.zeros(states, jnp.int32),
+        phase=jnp.ones(states, jnp.int32),
+        certified=jnp.ones(states, bool),
+    )
+    first = _Search(jnp.int32(1), jnp.ones(shape, bool), jnp.zeros(states, real()), undecided)
+    return lax.while_loop(searching, step, first).decision
+
+
+def cert_linucb(
+    features: ArrayLike,
+    weights: ArrayLike,
+    inverses: ArrayLike,
+    scales: ArrayLike,
+    *,
+    limit: ArrayLike,
+    horizon: ArrayLike,
+    certify: ArrayLike = True,
+) -> Decision:
+    """Cert-LinUCB in one state.
+
+    Args:
+        features: `[A, d]`, φ(s, a) for each action.
+        weights: `[P, d]`, w̃_l for phases 1, …, P.
+        inverses: `[P, d, d]`, Ũ_l⁻¹.
+        scales: `[P]`, γ_l.
+        limit: L_k, from `phase_limit`. At most P phases are read.
+        horizon: H, the upper bound on values that the search starts from.
+        certify: False skips the test of line 11.
+
+    Two certain phases that estimate 0.5 and 0.25 leave V̂ = min(H, 0.5 + 3/2, 0.25 + 3/4):
+
+    >>> weights, inverses = jnp.array([[0.5], [0.25]]), jnp.zeros((2, 1, 1))
+    >>> found = cert_linucb(jnp.ones((1, 1)), weights, inverses, jnp.ones(2), limit=2, horizon=3)
+    >>> float(found.value), int(found.phase), bool(found.certified)
+    (1.0, 3, True)
+    """
+    phi, w, inverse, gammas = map(as_real, (features, weights, inverses, scales))
+    chex.assert_rank([phi, gammas], [2, 1])
+    chex.assert_shape(w, (len(gammas), phi.shape[1]))
+    chex.assert_shape(inverse, (len(gammas), phi.shape[1], phi.shape[1]))
+
+    def read_phase(index: Array) -> tuple[Array, Array]:
+        return project(phi, take(w, index)), quadratic_widths(take(inverse, index), phi.T)
+
+    limit = jnp.minimum(jnp.asarray(limit, jnp.int32), len(gammas))
+    return eliminate(read_phase, phi.shape[:1], gammas, limit, horizon, jnp.asarray(certify, bool))

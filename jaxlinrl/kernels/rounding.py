@@ -1,0 +1,38 @@
+"""Cert-LSVI-UCB's rounding of its weights and inverse Gram matrices (the poster's line 8)."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxlinrl._base.numerics import HIGHEST, as_real
+from jaxlinrl.kernels.ridge import RidgeFit
+
+# Quotients are first snapped to multiples of 1/_SNAP, so float noise cannot tip an exact half.
+_SNAP = 2.0**30
+
+
+def round_to_grid(values: ArrayLike, step: ArrayLike) -> Array:
+    """κ⌈x/κ⌋: the nearest multiple of `step`, with halves going to the even multiple.
+
+    A step of 0, or one below the float's resolution, changes nothing.
+
+    >>> round_to_grid(jnp.array([0.125, 0.375, 0.6]), 0.25).tolist()
+    [0.0, 0.5, 0.5]
+    """
+    values, step = as_real(values), as_real(step)
+    quotient = values * (1 / step)
+    rounded = step * jnp.round(jnp.round(quotient * _SNAP) / _SNAP)
+    return jnp.where(jnp.abs(quotient) < 1 / jnp.finfo(values.dtype).eps, rounded, values)
+
+
+def rounded_inverse(fit: RidgeFit, step: ArrayLike) -> Array:
+    """Ũ⁻¹ `[d, d]`: a fit's inverse Gram matrix, each entry rounded. It can be indefinite."""
+    root = fit.root.value
+    return round_to_grid(jnp.matmul(root, root.T, precision=HIGHEST), step)
+
+
+def quadratic_widths(inverse: Array, columns: Array) -> Array:
+    """‖φ‖ in the norm of a rounded inverse, clamped at 0: features `[d, ...]` give `[...]`."""
+    flat = columns.reshape(len(columns), -1)
+    squares = (jnp.matmul(inverse, flat, precision=HIGHEST) * flat).sum(0)
+    return jnp.sqrt(jnp.maximum(squares, 0)).reshape(columns.shape[1:])

@@ -1,0 +1,79 @@
+"""All use of XLA's experimental CPU settings. Public pure functions never carry them.
+
+XLA runs a loop on the CPU as one call per fused operation, which costs more than our small
+operations do. A call marked `xla_cpu_small_call` is instead compiled whole into one native
+function, with real branches, as a C compiler would. Not every operation can go inside one.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+_OPTIONS: dict[str, Any] = {
+    # YNNPACK's fusions are several times slower than plain loops on short reductions.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+}
+
+# JAX primitives that are known to compile inside one kernel. Anything else takes the general path.
+_KERNEL_PRIMITIVES = frozenset(
+    """
+    abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp
+    closed_call clz concatenate cond convert_element_type copy cos cumsum custom_jvp_call div
+    dot_general dynamic_slice dynamic_update_slice eq erf_inv exp exp2 expm1 floor gather ge gt
+    integer_pow iota is_finite jit le log log1p logistic lt max min mul ne neg not or pad pow
+    random_bits random_fold_in random_seed random_split random_unwrap random_wrap reduce_and
+    reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape rev round rsqrt scan
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin slice split sqrt square
+    squeeze stack stop_gradient sub tanh tile transpose unstack while xor
+    """.split()  # noqa: SIM905
+)
+
+
+@functools.cache
+def _accepted_options() -> dict[str, Any]:
+    accepted = {}
+    for name, value in _OPTIONS.items():
+        try:
+            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+        except jax.errors.JaxRuntimeError:
+            continue
+        accepted[name] = value
+    return accepted
+
+
+def compiler_options() -> dict[str, Any]:
+    """Options for your outermost `jax.jit` that make small runs several times faster on a CPU.
+
+    Use them as `jax.jit(jax.vmap(run), compiler_options=jaxlinrl.compiler_options())`. They hold
+    only what this version of JAX accepts, and nothing on other devices.
+    """
+    return dict(_accepted_options()) if jax.default_backend() == "cpu" else {}
+
+
+def _primitives(jaxpr: Any) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from _primitives(inner)
+
+
+def kernel_obstacles(function: Callable, *arguments: Any) -> set[str]:
+    """The operations that keep `function` from being one kernel; empty if it can be."""
+    return set(_primitives(jax.jit(function).trace(*arguments).jaxpr)) - _KERNEL_PRIMITIVES
+
+
+def as_one_kernel(function: Callable) -> Callable:
+    """`function`, marked to be compiled into one native function."""
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    def marked(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(jax.jit(function)(*arguments))
+        # The mark lands on the operation that made the value, which is the whole call.
+        leaves[0] = set_xla_metadata(leaves[0], xla_cpu_small_call="true", inlineable="false")
+        return structure.unflatten(leaves)
+
+    return marked

@@ -1,0 +1,163 @@
+"""One run of an agent against a model: `simulate`, and the resumable steps beneath it."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlinrl._base.errors import InputError, unknown
+from jaxlinrl._base.loops import take
+from jaxlinrl._base.numerics import as_real, cast_floats, project
+from jaxlinrl._base.parameters import within_bounds
+from jaxlinrl.agents.boundary import prepare_agent
+from jaxlinrl.agents.protocol import Problem, optional
+from jaxlinrl.envs.checks import check_model, is_sound
+from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.simulation import loops
+from jaxlinrl.simulation.loops import Match, Progress
+from jaxlinrl.simulation.schedule import report_points
+from jaxlinrl.simulation.tally import History, Tally
+from jaxlinrl.simulation.world import World
+
+Loop = Literal["blocks", "alone", "plain"]
+
+_LOOPS = {
+    "blocks": loops.on_events_in_blocks,
+    "alone": loops.on_events_alone,
+    "plain": loops.every_episode,
+}
+
+
+class Run(NamedTuple):
+    """The result of `simulate`."""
+
+    episode: Array
+    """`[P]` episode numbers."""
+    regret: Array
+    """`[P]` exact cumulative regret after those episodes."""
+    ok: Array
+    """False if the numbers cannot be trusted: precision ran out, or a traced input was bad."""
+    diagnostics: dict[str, Array]
+    """The simulator's diagnostics and the agent's own, by name."""
+    history: History | None
+    """Every episode, with `record=True`."""
+
+
+def _problem(mdp: MDP, episodes: int) -> Problem:
+    return Problem.of(mdp.stage_features, mdp.horizon, episodes)
+
+
+def match_up(agent: Any, mdp: MDP, key: Array, episodes: int, points: Array) -> Match:
+    """The fixed part of a run, for a prepared agent and a model in the working precision."""
+    world_key, agent_key = jax.random.split(key)
+    points = jnp.append(points, np.int32(np.iinfo(np.int32).max))
+    return Match(agent, _problem(mdp, episodes), World.of(mdp, world_key), agent_key, points)
+
+
+def start(agent: Any, mdp: MDP, episodes: int, points: int, record: bool = False) -> Progress:
+    """A run before its first episode, with room for `points` reports."""
+    state = jax.tree.map(jnp.asarray, agent.init(_problem(mdp, episodes)))
+    return Progress(state, Tally.empty(points, mdp.horizon, episodes if record else 0))
+
+
+def advance(match: Match, progress: Progress, stop: Array, loop: Loop = "blocks") -> Progress:
+    """The run after episode `stop`. Where it pauses makes no difference to its trajectory."""
+    play = _LOOPS[loop if hasattr(match.agent, "absorb") else "plain"]
+    return play(match, progress, jnp.asarray(stop, jnp.int32))
+
+
+def finish(match: Match, progress: Progress) -> Run:
+    """The result of a run that has played all its episodes."""
+    agent, problem, world = match.agent, match.problem, match.world
+    state, tally = progress
+    plan = jax.eval_shape(match.plan, state, tally.played, tally.played)
+    estimates = jax.eval_shape(optional(agent, "estimate"), problem, plan, tally.played) is not None
+    share = as_real(tally.optimistic_episodes) / as_real(tally.played)
+    diagnostics = {
+        "gap": world.best.gap,
+        "last_regret_episode": tally.last_regret_episode,
+        "regret_episodes": tally.regret_episodes,
+        "final_suboptimality": _suboptimality(match, progress),
+        "optimistic_share": share if estimates else as_real(jnp.nan),
+    }
+    own = optional(agent, "diagnostics")(problem, state)
+    for name in own.keys() & {*diagnostics, "regret", "ok"}:
+        raise InputError(f"{type(agent).__name__}'s diagnostic {name!r} is taken: rename it.")
+    ok = (
+        optional(agent, "healthy")(problem, state)
+        & jnp.isfinite(tally.total.value)
+        & is_sound(world.mdp, optional(agent, "reward_range"))
+        & within_bounds(agent)
+    )
+    return Run(match.points[:-1], tally.curve[:-1], ok, diagnostics | own, tally.history)
+
+
+def _suboptimality(match: Match, progress: Progress) -> Array:
+    """The expected regret of the policy that would be played next, over the start states."""
+    world, number = match.world, progress.tally.played + 1
+
+    def loss_from(start: Array) -> Array:
+        policy = match.policy(match.plan(progress.state, number, start))
+        return world.loss_from(policy, start, policy(jnp.int32(0), start))
+
+    chances = world.mdp.initial.mean(0)
+    if optional(match.agent, "uses_start"):
+        losses = lax.map(
+            lambda s: lax.cond(take(chances, s) > 0, loss_from, lambda _: as_real(0.0), s),
+            jnp.arange(len(chances), dtype=jnp.int32),
+        )
+    else:
+        losses = world.losses(match.policy(match.plan(progress.state, number, jnp.int32(0))))
+    return project(losses, chances)
+
+
+def check_match(agent: Any, mdp: MDP, episodes: int) -> None:
+    """Raise `InputError` if a prepared agent cannot run on this model."""
+    check_model(mdp, optional(agent, "reward_range"))
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), mdp)
+    jax.eval_shape(lambda mdp: optional(agent, "check")(_problem(mdp, episodes)), shapes)
+
+
+@jax.jit(static_argnames=("episodes", "record", "loop"))
+def _simulate(
+    agent: Any, mdp: MDP, key: Array, points: Array, episodes: int, record: bool, loop: Loop
+) -> Run:
+    match = match_up(agent, mdp, key, episodes, points)
+    progress = start(agent, mdp, episodes, len(points), record)
+    return finish(match, advance(match, progress, jnp.int32(episodes), loop))
+
+
+def simulate(
+    agent: Any,
+    mdp: MDP,
+    key: Array,
+    episodes: int = 2000,
+    record: bool = False,
+    *,
+    at: Any = None,
+    loop: Loop = "blocks",
+) -> Run:
+    """Run one agent on one model, in the caller's precision. Pure: `jit` and `vmap` it freely.
+
+    Args:
+        agent: An agent, such as `agents.CertLSVIUCB()`.
+        mdp: The model.
+        key: A `jax.random.key`. With the episode's number, it fixes all that episode's luck.
+        episodes: K. Static under `jit`, as are the arguments below.
+        record: Whether to keep every episode in `run.history`, at O(KH) memory.
+        at: Increasing episode numbers at which to report regret. By default, 64 round numbers
+            that end with K.
+        loop: How to run an agent whose plans can last. "blocks" and "alone" replan on events only;
+            the first suits `vmap`. "plain" replans every episode. All give the same trajectory.
+    """
+    points = report_points(episodes, at)
+    if loop not in _LOOPS:
+        raise unknown("loop", loop, _LOOPS)
+    typed = hasattr(key, "dtype") and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if np.shape(key) != (() if typed else (2,)):
+        raise InputError("key must be one key, such as jax.random.key(0). Use vmap for several.")
+    agent = prepare_agent(agent)
+    check_match(agent, mdp, int(episodes))
+    return _simulate(agent, cast_floats(mdp), key, points, int(episodes), bool(record), loop)

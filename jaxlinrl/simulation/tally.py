@@ -1,0 +1,102 @@
+"""The running account of a run's regret."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlinrl._base.loops import put, take
+from jaxlinrl._base.numerics import Sum, real
+from jaxlinrl.agents.protocol import Episode
+
+
+class History(NamedTuple):
+    """Every episode of a run."""
+
+    states: Array
+    """`[K, H + 1]`."""
+    actions: Array
+    """`[K, H]`."""
+    rewards: Array
+    """`[K, H]`, as observed."""
+    regret: Array
+    """`[K]`, each episode's own."""
+    estimate: Array
+    """`[K]`, the agent's value of the start state; NaN if it has none."""
+
+
+class Outcome(NamedTuple):
+    """An episode, and how it is judged."""
+
+    episode: Episode
+    regret: Array
+    estimate: Array
+    optimistic: Array
+
+    def row(self) -> History:
+        return History(*self.episode[1:], self.regret, self.estimate)
+
+
+class Tally(NamedTuple):
+    played: Array
+    total: Sum
+    curve: Array
+    """`[P + 1]`: the total at each report point. The spare entry takes writes past the last."""
+    reported: Array
+    """How many report points have passed."""
+    last_regret_episode: Array
+    regret_episodes: Array
+    optimistic_episodes: Array
+    history: History | None
+
+    @classmethod
+    def empty(cls, points: int, horizon: int, recorded: int) -> "Tally":
+        """The tally before episode 1, with room for the history of `recorded` episodes."""
+        history = History(
+            jnp.zeros((recorded, horizon + 1), jnp.int32),
+            jnp.zeros((recorded, horizon), jnp.int32),
+            jnp.zeros((recorded, horizon), real()),
+            jnp.zeros(recorded, real()),
+            jnp.zeros(recorded, real()),
+        )
+        zero, total = jnp.int32(0), Sum.of(jnp.zeros((), real()))
+        curve = jnp.zeros(points + 1, real())
+        return cls(zero, total, curve, zero, zero, zero, zero, history if recorded else None)
+
+    def add(self, points: Array, outcome: Outcome) -> "Tally":
+        """With one more episode. `points` `[P + 1]` ends with a number that no episode reaches."""
+        number, total, lost = self.played + 1, self.total.plus(outcome.regret), outcome.regret > 0
+        return Tally(
+            played=number,
+            total=total,
+            curve=put(self.curve, total.value, self.reported),
+            reported=self.reported + jnp.int32(take(points, self.reported) == number),
+            last_regret_episode=jnp.where(lost, number, self.last_regret_episode),
+            regret_episodes=self.regret_episodes + jnp.int32(lost),
+            optimistic_episodes=self.optimistic_episodes + jnp.int32(outcome.optimistic),
+            history=self.history and put(self.history, outcome.row(), self.played),
+        )
+
+    def add_block(self, points: Array, outcomes: Outcome, mask: Array) -> "Tally":
+        """With the leading episodes of a stacked block whose `mask` is True."""
+        numbers, regrets = outcomes.episode.number, jnp.where(mask, outcomes.regret, 0)
+        played = self.played + mask.sum(dtype=jnp.int32)
+        slots = jnp.minimum(self.reported + jnp.arange(len(mask), dtype=jnp.int32), len(points) - 1)
+        due = points[slots]
+        sums = jnp.where(numbers[None, :] <= due[:, None], regrets[None, :], 0).sum(1)
+        history = self.history
+        if history is not None:
+            rows = jnp.where(mask, numbers - 1, len(history.regret))
+            pairs = zip(history, outcomes.row(), strict=True)
+            history = History(*(old.at[rows].set(new, mode="drop") for old, new in pairs))
+        return Tally(
+            played=played,
+            total=self.total.plus(regrets.sum()),
+            curve=self.curve.at[slots].set(self.total.plus(sums).value),
+            reported=self.reported + jnp.sum(due <= played, dtype=jnp.int32),
+            last_regret_episode=jnp.where(regrets > 0, numbers, self.last_regret_episode).max(),
+            regret_episodes=self.regret_episodes + jnp.sum(regrets > 0, dtype=jnp.int32),
+            optimistic_episodes=self.optimistic_episodes
+            + jnp.sum(outcomes.optimistic & mask, dtype=jnp.int32),
+            history=history,
+        )

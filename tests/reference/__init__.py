@@ -1,0 +1,1 @@
+"""Slow, literal NumPy transcriptions of the papers. They import nothing from jaxlinrl."""
