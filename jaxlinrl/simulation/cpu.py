@@ -6,6 +6,7 @@ function, with real branches, as a C compiler would. Not every operation can go 
 """
 
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -64,6 +65,12 @@ def _primitives(jaxpr: Any) -> Iterator[str]:
 def kernel_obstacles(function: Callable, *arguments: Any) -> set[str]:
     """The operations that keep `function` from being one kernel; empty if it can be."""
     return set(_primitives(jax.jit(function).trace(*arguments).jaxpr)) - _KERNEL_PRIMITIVES
+
+
+def suits_one_kernel(function: Callable, *arguments: Any) -> bool:
+    """Whether `function` can be compiled into one kernel, and the user has not forbidden it."""
+    wanted = os.environ.get("JAXLINRL_ONE_KERNEL") != "0"
+    return wanted and not kernel_obstacles(function, *arguments)
 
 
 def as_one_kernel(function: Callable) -> Callable:
