@@ -6,11 +6,13 @@ function, with real branches, as a C compiler would. Not every operation can go 
 """
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax import Array
 
 _OPTIONS: dict[str, Any] = {
     # YNNPACK's fusions are several times slower than plain loops on short reductions.
@@ -69,18 +71,33 @@ def kernel_obstacles(function: Callable, *arguments: Any) -> set[str]:
 
 def suits_one_kernel(function: Callable, *arguments: Any) -> bool:
     """Whether `function` can be compiled into one kernel, and the user has not forbidden it."""
-    wanted = os.environ.get("JAXLINRL_ONE_KERNEL") != "0"
-    return wanted and not kernel_obstacles(function, *arguments)
+    return (
+        os.environ.get("JAXLINRL_ONE_KERNEL") != "0"
+        and all(leaf.size > 0 for leaf in jax.tree.leaves(arguments))
+        and not kernel_obstacles(function, *arguments)
+    )
 
 
 def as_one_kernel(function: Callable) -> Callable:
-    """`function`, marked to be compiled into one native function."""
+    """`function` as one native function. It returns a pair: its result, and a witness.
+
+    XLA aborts the process if such a call has an argument that it does not read. The witness `[1]`
+    reads them all, so the enclosing `jit` must return it too.
+    """
     from jax.experimental.xla_metadata import set_xla_metadata
 
-    def marked(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(jax.jit(function)(*arguments))
+    def first_element(leaf: Array) -> Array:
+        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return (jax.random.key_data(leaf) if is_key else leaf).ravel()[:1].astype(bool)
+
+    @jax.jit
+    def kernel(*arguments: Any) -> tuple[Any, Array]:
+        reads = map(first_element, jax.tree.leaves(arguments))
+        return function(*arguments), functools.reduce(operator.xor, reads)
+
+    def marked(*arguments: Any) -> tuple[Any, Array]:
+        result, witness = kernel(*arguments)
         # The mark lands on the operation that made the value, which is the whole call.
-        leaves[0] = set_xla_metadata(leaves[0], xla_cpu_small_call="true", inlineable="false")
-        return structure.unflatten(leaves)
+        return result, set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
 
     return marked

@@ -134,7 +134,7 @@ def _steps(
         return lax.map(each, lanes) if in_kernel else jax.vmap(each)(lanes)
 
     options = cpu.compiler_options()
-    body = cpu.as_one_kernel(advance) if in_kernel else advance
+    body = cpu.as_one_kernel(advance) if in_kernel else lambda *args: (advance(*args), None)
     return _Steps(
         jax.jit(_over_devices(start, 0), compiler_options=options),
         jax.jit(_over_devices(body, 2), compiler_options=options),
@@ -182,7 +182,7 @@ class Program:
 
     def advance(self, batch: Batch, progress: Progress, stops: Array) -> tuple[Progress, Run]:
         """Play each run up to its own stop `[W]`. A `Run` is whole once its stop is K."""
-        return self._steps.advance(batch, progress, np.asarray(stops, np.int32))
+        return self._steps.advance(batch, progress, np.asarray(stops, np.int32))[0]
 
 
 @functools.cache
