@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxlinrl import InputError, report
+from jaxlinrl.report import tables
+from tests.report.results import AWKWARD, random_results, results
+
+
+def test_summary_csv_keeps_every_digit(tmp_path):
+    report.write_summary(random_results(), tmp_path / "new" / "summary.CSV")
+    found = pd.read_csv(tmp_path / "new" / "summary.CSV")
+    pd.testing.assert_frame_equal(found, report.summary(random_results()), rtol=1e-14)
+
+
+@pytest.mark.parametrize("write", [report.write_summary, report.write_runs])
+def test_names_stay_text_in_csv(write, tmp_path):
+    names = [*AWKWARD, "-1+2", " @x", 'a,"b"\r=c']
+    write(random_results((9, 1, 1), agents=names), tmp_path / "t.csv")
+    table = pd.read_csv(tmp_path / "t.csv")
+    expected = ["'=A1", *AWKWARD[1:], "'-1+2", "' @x", names[-1]]
+    assert table["agent"].tolist() == table.get("name", table["agent"]).tolist() == expected
+
+
+def test_names_stay_text_in_markdown_and_latex(tmp_path):
+    data = random_results((6, 1, 2), agents=AWKWARD)
+    report.write_summary(data, tmp_path / "t.md")
+    report.write_summary(data, tmp_path / "t.tex")
+    markdown = [line.split(" | ")[0][2:] for line in (tmp_path / "t.md").read_text().splitlines()]
+    assert markdown[2:] == ["=A1", "a/b", r"\_x", r"\$x\_", r"\$a^\$ \& {b}\|c", r"\[1\]\*%#\~\\"]
+    latex = [line.split(" & ")[0] for line in (tmp_path / "t.tex").read_text().splitlines()]
+    assert latex[4:-2] == [
+        "=A1",
+        "a/b",
+        r"\_x",
+        r"\$x\_",
+        r"\$a\textasciicircum{}\$ \& \{b\}\textbar{}c",
+        r"{[}1{]}{*}\%\#\textasciitilde{}\textbackslash{}",
+    ]
+
+
+def test_an_interval_stands_beside_its_statistic(tmp_path):
+    row = {"zeta": 0.1234, "not_ok": 2, "mean": 1234.5678, "low": 1.0, "high": 2e3, "q25": np.nan}
+    report.write_table(pd.DataFrame([row]), tmp_path / "t.md")
+    assert (tmp_path / "t.md").read_text("utf-8").splitlines() == [
+        "| ζ | not ok | mean | q25 |",
+        "| --- | --- | --- | --- |",
+        "| 0.1234 | 2 | 1,235 [1, 2,000] | n/a |",
+    ]
+
+
+@pytest.mark.parametrize("rows", [4, 20, 10_000])
+@pytest.mark.parametrize("every_episode", [False, True])
+def test_runs_are_tidy_in_any_number_of_pieces(rows, every_episode, tmp_path, monkeypatch):
+    data = random_results((3, 2, 5), beta=[0.5, 1, np.nan], ok=np.arange(5) != 3)
+    monkeypatch.setattr(tables, "_ROWS", rows)
+    report.write_runs(data, tmp_path / "runs.csv", every_episode=every_episode)
+    shown = data if every_episode else data.isel(episode=[-1])
+    expected = shown.to_dataframe(["agent", "zeta", "seed", "episode"]).reset_index()
+    found = pd.read_csv(tmp_path / "runs.csv")
+    pd.testing.assert_frame_equal(found, expected, check_like=True, check_dtype=False)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    (tmp_path / "runs.csv").write_text("old")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        report.write_runs(random_results(), tmp_path / "runs.csv")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_unknown_format_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"end the name in \.csv, \.md, \.tex"):
+        report.write_summary(results([[[[1]]]], [1]), tmp_path / "t.xlsx")
+    assert not list(tmp_path.iterdir())
