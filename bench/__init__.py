@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run each from the repository root as `python -m bench.NAME`."""
