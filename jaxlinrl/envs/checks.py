@@ -60,7 +60,7 @@ def _rules(mdp: MDP, reward_range: Range | None, xp: Any) -> Iterator[_Rule]:
         inside = (rewards >= low - _slack(rewards)) & (rewards <= high + _slack(rewards))
         message = (
             f"is {{}}, but this agent assumes mean rewards in [{low:g}, {high:g}]: "
-            "rescale them with envs.rescale_rewards."
+            "rescale them with envs.rescale_rewards, or with the model option rescale=true."
         )
         yield _Rule("rewards", rewards, inside, message)
 

@@ -5,23 +5,21 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
-from jaxlinrl._base.numerics import as_real, project, real
-from jaxlinrl._base.parameters import check_parameters, parameter
+from jaxlinrl._base.numerics import project, real
+from jaxlinrl._base.parameters import parameter
 from jaxlinrl.envs import sampling
-from jaxlinrl.envs.checks import check_zeta
+from jaxlinrl.envs.family import MOST_DENSE_STATES, BuiltIn, compact, noise
 from jaxlinrl.envs.mdp import MDP
-from jaxlinrl.envs.transitions import Dense, Factored
+from jaxlinrl.envs.perturbed import TARGETS
+from jaxlinrl.envs.transitions import Factored
 
 _CONCENTRATION = 0.3
-_MOST_DENSE_STATES = 64
 
 
 @dataclasses.dataclass(frozen=True)
-class RandomLinear:
+class RandomLinear(BuiltIn):
     """Random linear MDPs with simplex features, perturbed by ζ.
 
     φ(s, a) and the rows of μ_h are Dirichlet(0.3), θ_h is uniform on [0, 1]^d, and so is the
@@ -38,53 +36,43 @@ class RandomLinear:
     horizon: int = parameter(2, "number of stages, H", at_least=1)
     dim: int = parameter(8, "number of features, d", at_least=1)
     gap: float | None = parameter(None, "minimal gap at ζ = 0, if set", above=0, at_most=0.5)
-    misspecify: str = parameter(
-        "both", "what ζ perturbs", choices=("both", "rewards", "transitions")
-    )
+    misspecify: str = parameter("both", "what ζ perturbs", choices=TARGETS)
     reward_noise: float = parameter(0.0, "standard deviation of observed rewards", at_least=0)
 
-    def __post_init__(self) -> None:
-        check_parameters(self)
+    def _check(self) -> None:
         if self.gap is not None and min(self.actions, self.dim) < 2:
             raise InputError("gap= needs at least 2 actions and 2 features: raise them or drop it.")
+
+    def _numbers(self) -> int:
         stages = 1 if self.gap is None else self.horizon
-        row = 2 * stages * self.dim + self.horizon * (self.states if self._dense else 2)
-        check_model_size(repr(self), self.states * (self.actions * row + self.horizon * self.dim))
+        moves = self.states if self.states <= MOST_DENSE_STATES else 2
+        row = 2 * stages * self.dim + self.horizon * moves
+        return self.states * (self.actions * row + self.horizon * self.dim)
 
-    @property
-    def _dense(self) -> bool:
-        return self.states <= _MOST_DENSE_STATES
-
-    def __call__(self, key: Array, zeta: ArrayLike) -> MDP:
-        check_zeta(zeta)
-        return _draw(self, key, as_real(zeta))
-
-
-@jax.jit(static_argnums=0)
-def _draw(family: RandomLinear, key: Array, zeta: Array) -> MDP:
-    horizon, states, actions, dim = family.horizon, family.states, family.actions, family.dim
-    keys = jax.random.split(key, 5)
-    features = sampling.dirichlet(keys[0], (1, states, actions, dim), _CONCENTRATION)
-    anchors = sampling.dirichlet(keys[1], (horizon, dim, states), _CONCENTRATION)
-    theta = sampling.uniform(keys[2], (horizon, dim))
-    jumps = sampling.integers(keys[3], (horizon, states, actions), states)
-    shifts = 2 * sampling.uniform(keys[4], (horizon, states, actions)) - 1
-    if family.gap is not None:
-        anchors = anchors.at[:, 1].set(anchors[:, 0])
-        theta = theta.at[:, 0].set(1).at[:, 1].set(0)
-        features = _separate(features[0], anchors, theta, family.gap)
-    rewards = (features * theta[:, None, None, :]).sum(-1)
-    if family.misspecify != "transitions":
-        rewards += zeta * shifts
-    kernel = Factored(features, anchors, jumps, zeta * float(family.misspecify != "rewards"))
-    return MDP(
-        stage_features=features,
-        stage_rewards=jnp.clip(rewards, 0, 1),
-        transitions=Dense(kernel.dense()) if family._dense else kernel,
-        initial=jnp.full((1, states), 1 / states, real()),
-        reward_noise=as_real(family.reward_noise) if family.reward_noise else None,
-        horizon=horizon,
-    )
+    def _draw(self, key: Array, zeta: Array) -> MDP:
+        horizon, states, actions, dim = self.horizon, self.states, self.actions, self.dim
+        keys = jax.random.split(key, 5)
+        features = sampling.dirichlet(keys[0], (1, states, actions, dim), _CONCENTRATION)
+        anchors = sampling.dirichlet(keys[1], (horizon, dim, states), _CONCENTRATION)
+        theta = sampling.uniform(keys[2], (horizon, dim))
+        jumps = sampling.integers(keys[3], (horizon, states, actions), states)
+        shifts = 2 * sampling.uniform(keys[4], (horizon, states, actions)) - 1
+        if self.gap is not None:
+            anchors = anchors.at[:, 1].set(anchors[:, 0])
+            theta = theta.at[:, 0].set(1).at[:, 1].set(0)
+            features = _separate(features[0], anchors, theta, self.gap)
+        rewards = (features * theta[:, None, None, :]).sum(-1)
+        if self.misspecify != "transitions":
+            rewards += zeta * shifts
+        kernel = Factored(features, anchors, jumps, zeta * float(self.misspecify != "rewards"))
+        return MDP(
+            stage_features=features,
+            stage_rewards=jnp.clip(rewards, 0, 1),
+            transitions=compact(kernel),
+            initial=jnp.full((1, states), 1 / states, real()),
+            reward_noise=noise(self.reward_noise),
+            horizon=horizon,
+        )
 
 
 def _separate(features: Array, anchors: Array, theta: Array, gap: float) -> Array:

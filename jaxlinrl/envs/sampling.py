@@ -29,7 +29,13 @@ def normal(key: Array, shape: Shape) -> Array:
     return to_normal(_words(key, shape)[0])
 
 
-def integers(key: Array, shape: Shape, count: int) -> Array:
+def sphere(key: Array, shape: Shape) -> Array:
+    """Uniform on the unit sphere, along the last axis."""
+    draws = normal(key, shape)
+    return draws / jnp.linalg.norm(draws, axis=-1, keepdims=True)
+
+
+def integers(key: Array, shape: Shape, count: Array | int) -> Array:
     """int32, uniform on 0, …, count − 1 (to within count / 2³²)."""
     return (_words(key, shape)[0] % jnp.uint32(count)).astype(jnp.int32)
 

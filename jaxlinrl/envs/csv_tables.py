@@ -1,0 +1,164 @@
+"""Reading a table as people save it: any common separator, decimal commas, titles, blank rows."""
+
+import csv
+import io
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.memory import check_model_size
+
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_ROWS = 50
+_SYNONYMS = {
+    "from": "state",
+    "from_state": "state",
+    "to": "next_state",
+    "to_state": "next_state",
+    "next": "next_state",
+    "nextstate": "next_state",
+    "prob": "probability",
+}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+"""A number whose mark could as well separate thousands."""
+
+
+def natural_order(name: str) -> list:
+    """A sorting key under which s2 comes before s10, and −2 before −1."""
+    parts = re.split(r"((?:^-)?\d{1,18})", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _column(title: str) -> str:
+    name = re.sub(r"[\s_-]+", "_", title.strip().casefold())
+    return _SYNONYMS.get(name, name)
+
+
+class Table:
+    """The rows of a file below its header, which is the first row with the `required` columns."""
+
+    def __init__(self, path: str | os.PathLike, required: tuple[str, ...]) -> None:
+        self.path = os.fspath(path)
+        # Python's strings take about 16 bytes for each byte of such a file.
+        check_model_size(f"Reading {self.path}", 2 * Path(path).stat().st_size, "Use a .npz file")
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+            self.separator, first, header = self._header(text, required)
+            rows = list(self._rows(text, self.separator))[first:]
+        except UnicodeDecodeError:
+            raise InputError(f'{self.path} is not UTF-8 text: save it as "CSV UTF-8".') from None
+        except csv.Error as error:
+            raise InputError(f"{self.path} is not a table ({error}): check its quotes.") from None
+        self.columns = {name: index for index, name in enumerate(header) if name}
+        for name in self.columns:
+            if header.count(name) > 1:
+                raise InputError(f"{self.path}, row {first}: two columns are {name!r}: keep one.")
+        self.row_numbers: list[int] = []
+        self.rows: list[list[str]] = []
+        for number, row in enumerate(rows, first + 1):
+            comment = any(row) and row[0].startswith("#") and not any(row[1:])
+            repeated = len(row) == len(header) and all(
+                _column(row[self.columns[name]]) == name for name in required
+            )
+            if any(row) and not comment and not repeated:
+                self.row_numbers.append(number)
+                self.rows.append(row + [""] * (len(header) - len(row)))
+        if not self.rows:
+            raise InputError(f"{self.path} has no rows below its header: add them.")
+        self._check_stray_cells()
+
+    @staticmethod
+    def _rows(text: str, separator: str) -> Iterator[list[str]]:
+        for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True):
+            yield [cell.strip() for cell in row]
+
+    def _header(self, text: str, required: tuple[str, ...]) -> tuple[str, int, list[str]]:
+        nearest, place = list(required), ""
+        for separator in _SEPARATORS:
+            top = itertools.islice(self._rows(text, separator), _MOST_TITLE_ROWS)
+            for number, row in enumerate(top, 1):
+                header = [_column(title) for title in row]
+                missing = [name for name in required if name not in header]
+                if not missing:
+                    return separator, number, header
+                if len(missing) < len(nearest):
+                    nearest, place = missing, f", row {number}"
+        raise InputError(
+            f"{self.path}{place}: the header lacks {', '.join(nearest)}. "
+            f"Give the table the columns {', '.join(required)}."
+        )
+
+    def _check_stray_cells(self) -> None:
+        """Refuse cells under no title, but for those at the left, where pandas puts its index."""
+        named = set(self.columns.values())
+        first = min(named)
+        for index, row in enumerate(self.rows):
+            for place in range(first, len(row)):
+                if row[place] and place not in named:
+                    raise self.error(
+                        index,
+                        f"{row[place]!r} is under no column title. Name the column; or, if the "
+                        f"cell before it holds a {self.separator!r}, put that cell in quotes.",
+                    )
+
+    def error(self, index: int, message: str) -> InputError:
+        """The error for a row, under the number that a spreadsheet gives it."""
+        return InputError(f"{self.path}, row {self.row_numbers[index]}: {message}")
+
+    def texts(self, column: str) -> list[str]:
+        """A column, in which no cell may be blank."""
+        place = self.columns[column]
+        cells = [row[place] for row in self.rows]
+        if "" in cells:
+            raise self.error(cells.index(""), f"{column} is blank: fill it in, or delete the row.")
+        return cells
+
+    def numbers(self, *columns: str) -> np.ndarray:
+        """`[rows, columns]` of numbers, which may be written 0.25, 0,25, 25% or 1/4."""
+        cells = [[cell.replace("−", "-") for cell in self.texts(column)] for column in columns]
+        plain = (cell for column in cells for cell in column if not _GROUPED.fullmatch(cell))
+        marks = {
+            mark
+            for cell in plain
+            if _NUMBER.fullmatch(cell.rstrip("% "))
+            for mark in ".,"
+            if mark in cell
+        }
+        if not marks and self.separator != ";":
+            marks = {"."}
+        values = np.empty((len(self.rows), len(columns)))
+        for place, column in enumerate(columns):
+            for index, cell in enumerate(cells[place]):
+                if _GROUPED.fullmatch(cell) and marks != {cell[-4]}:
+                    raise self.error(
+                        index,
+                        f"{column} {cell!r} could be {cell[:-4]}{cell[-3:]} or a decimal: "
+                        f"write {cell[:-4]}{cell[-3:]} or {cell}0.",
+                    )
+                values[index, place] = value = _number(cell)
+                if not math.isfinite(value):
+                    raise self.error(
+                        index, f"{column} {cell!r} is not a finite number: write it like -1234.5."
+                    )
+        return values
+
+
+def _number(cell: str) -> float:
+    """The cell's value, or NaN."""
+    top, slash, bottom = cell.partition("/")
+    if cell.endswith("%") and not slash:
+        top, bottom = cell[:-1], "100"
+    elif not slash:
+        bottom = "1"
+    parts = [top.strip(), bottom.strip()]
+    if not all(map(_NUMBER.fullmatch, parts)):
+        return math.nan
+    numerator, denominator = (float(part.replace(",", ".")) for part in parts)
+    return numerator / denominator if denominator else math.nan
