@@ -2,9 +2,31 @@
 
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl.agents.cert_lsvi_ucb import CertLSVIUCB
+from jaxlinrl.agents.ds_oful import DSOFUL
+from jaxlinrl.agents.eleanor import Eleanor
+from jaxlinrl.agents.linucb import LinUCB
 from jaxlinrl.agents.lsvi_ucb import LSVIUCB
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
+from jaxlinrl.agents.randomized_lsvi import RandomizedLSVI
+from jaxlinrl.agents.ucbvi import UCBVI
+from jaxlinrl.agents.uniform import Uniform
 
-BUILT_IN: dict[str, type[Agent]] = {cls.__name__: cls for cls in (CertLSVIUCB, LSVIUCB)}
+BUILT_IN: dict[str, type[Agent]] = {
+    cls.__name__: cls
+    for cls in (CertLSVIUCB, LSVIUCB, LinUCB, Eleanor, DSOFUL, RandomizedLSVI, UCBVI, Uniform)
+}
 
-__all__ = ["LSVIUCB", "Agent", "CertLSVIUCB", "Episode", "Problem", "parameter"]
+__all__ = [
+    "DSOFUL",
+    "LSVIUCB",
+    "UCBVI",
+    "Agent",
+    "CertLSVIUCB",
+    "Eleanor",
+    "Episode",
+    "LinUCB",
+    "Problem",
+    "RandomizedLSVI",
+    "Uniform",
+    "parameter",
+]

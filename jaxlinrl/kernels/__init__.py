@@ -1,6 +1,8 @@
 """The algorithms' building blocks: pure functions of plain arrays, each for one example."""
 
 from jaxlinrl.kernels.elimination import Decision, cert_linucb, confidence_scales, phase_limit
+from jaxlinrl.kernels.optimism import optimistic_plan
+from jaxlinrl.kernels.program import OptimisticPlan
 from jaxlinrl.kernels.ridge import (
     RidgeFit,
     ridge_backup,
@@ -14,9 +16,11 @@ from jaxlinrl.kernels.rounding import round_to_grid, rounded_inverse
 
 __all__ = [
     "Decision",
+    "OptimisticPlan",
     "RidgeFit",
     "cert_linucb",
     "confidence_scales",
+    "optimistic_plan",
     "phase_limit",
     "ridge_backup",
     "ridge_healthy",

@@ -1,0 +1,105 @@
+"""ELEANOR (Zanette, Lazaric, Kochenderfer and Brunskill 2020, Algorithm 1)."""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlinrl._base.errors import check_theory
+from jaxlinrl._base.numerics import as_real
+from jaxlinrl._base.parameters import parameter
+from jaxlinrl.agents.protocol import Episode, Problem
+from jaxlinrl.agents.radius import EllipsoidAgent, stage_dims
+from jaxlinrl.agents.regressions import add_episode, empty_fits, greedy_action
+from jaxlinrl.kernels import OptimisticPlan, RidgeFit, optimistic_plan, ridge_healthy
+from jaxlinrl.kernels.optimism import STARTS, STEPS
+
+
+class State(NamedTuple):
+    fits: RidgeFit
+    """`[H]`."""
+    dims: Array
+    """`[H]`, d_t."""
+    infeasible: Array
+    """`[]` int32, how many episodes had no feasible plan."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Eleanor(EllipsoidAgent):
+    """Greedy in the linear values that are most optimistic at the start, over all stages at once."""
+
+    constraint: str = parameter(
+        "ball",
+        "B_t: ‖θ‖ ≤ D·√d_t, every |φᵀθ| ≤ D, both, or none",
+        static=True,
+        choices=("ball", "box", "both", "none"),
+    )
+    starts: int = parameter(STARTS, "the solver's starting points", static=True, at_least=1)
+    steps: int = parameter(STEPS, "the solver's steps from each", static=True, at_least=1)
+
+    uses_start: ClassVar = True
+
+    @classmethod
+    def theory(
+        cls,
+        *,
+        horizon: int,
+        episodes: int,
+        delta: float = 0.05,
+        misspecification: float = 0.0,
+        reward_noise: float = 0.0,
+        value_bound: float | None = None,
+    ) -> "Eleanor":
+        """Theorem 1's constants: λ = 1, both constraints, and the radius of eq. 5 and 53.
+
+        The radius grows with k, and reads each stage's d_t from the features.
+        """
+        check_theory(delta, horizon=horizon, episodes=episodes)
+        return cls(
+            beta=0.0,
+            ridge=1.0,
+            misspecification=misspecification,
+            constraint="both",
+            value_bound=value_bound,
+            theory_scale=1.0,
+            reward_noise=reward_noise,
+            risk=delta / (2 * episodes * horizon),
+        )
+
+    def init(self, problem: Problem) -> State:
+        return State(empty_fits(problem, self.ridge), stage_dims(problem), jnp.int32(0))
+
+    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> OptimisticPlan:
+        bound = self._bound(problem)
+        return optimistic_plan(  # line 6
+            problem.stage_features,
+            start,
+            state.fits,
+            self._radii(problem, state.dims, state.fits.samples[0] + 1),
+            ball=bound * jnp.sqrt(state.dims) if self.constraint in ("ball", "both") else None,
+            box=bound if self.constraint in ("box", "both") else None,
+            starts=self.starts,
+            steps=self.steps,
+        )
+
+    def act(self, problem: Problem, plan: OptimisticPlan, stage: Array, s: Array) -> Array:
+        return greedy_action(problem, plan.weights, stage, s)[1]  # line 7
+
+    def estimate(self, problem: Problem, plan: OptimisticPlan, start: Array) -> Array:
+        return plan.value
+
+    def update(
+        self, problem: Problem, state: State, plan: OptimisticPlan, episode: Episode
+    ) -> State:
+        fits = add_episode(problem, state.fits, episode)
+        return State(fits, state.dims, state.infeasible + jnp.int32(~plan.feasible))
+
+    def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
+        played = jnp.maximum(state.fits.samples[0], 1)
+        return {"infeasible_share": as_real(state.infeasible) / as_real(played)}
+
+    def healthy(self, problem: Problem, state: State) -> Array:
+        return ridge_healthy(state.fits)

@@ -1,0 +1,34 @@
+"""The floor that every algorithm should beat."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlinrl._base.bits import threefry
+from jaxlinrl.agents.protocol import Agent, Episode, Problem
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Uniform(Agent):
+    """Learns nothing: each episode, every stage and state gets a uniformly random action."""
+
+    anytime: ClassVar = True
+
+    def init(self, problem: Problem) -> tuple[()]:
+        return ()
+
+    def plan(self, problem: Problem, state: tuple[()], start: Array, key: Array) -> Array:
+        """A seed, from which `act` can work out any state's action without a table."""
+        return jax.random.bits(key, (2,), jnp.uint32)
+
+    def act(self, problem: Problem, plan: Array, stage: Array, s: Array) -> Array:
+        return jnp.int32(threefry(plan, stage, s)[0] % jnp.uint32(problem.actions))
+
+    def update(
+        self, problem: Problem, state: tuple[()], plan: Array, episode: Episode
+    ) -> tuple[()]:
+        return state
