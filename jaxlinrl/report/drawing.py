@@ -59,11 +59,16 @@ def draw_grid(
     """A heat map with one cell for each row of `table`, at whole-number positions."""
     grid, not_ok = (table.pivot(index=y, columns=x, values=name) for name in (value, "not_ok"))
     values = np.ma.masked_invalid(grid.to_numpy(float))
-    image = ax.imshow(values, origin="lower", aspect="auto", **({"cmap": "viridis"} | colours))
+    colours.setdefault("cmap", "viridis")
+    image = ax.imshow(values, origin="lower", aspect="auto", **colours)
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, ticks in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
-        step = 1 + len(ticks) // 13
+        named = ticks.dtype.kind not in "iufb"  # numbers can skip ticks; names cannot
+        step = 1 if named else 1 + len(ticks) // 13
         axis.set_ticks(range(0, len(ticks), step), [tick(each) for each in ticks[::step]])
+        if named:
+            turn = 90 * (axis is ax.xaxis)
+            axis.set_tick_params(labelsize=np.clip(240 / len(ticks), 4, 9), labelrotation=turn)
     shades = image.to_rgba(values)
     for (row, column), failed in np.ndenumerate(not_ok.to_numpy(float)):
         printed = values.size <= _MOST_PRINTED_CELLS and not np.isnan(failed)

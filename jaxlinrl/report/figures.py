@@ -46,7 +46,7 @@ def legend_below(figure: "Figure", handles: list, labels: list[str], title: str 
 
 def regret_figure(data: xr.Dataset) -> "Figure":
     """Cumulative regret with one panel for each ζ: each agent's median and quartiles over seeds."""
-    table = curves(data)
+    table = curves(data, level=None)
     groups = table.groupby("zeta", sort=False)
     count = len(groups)
     columns = count if count <= 3 else math.ceil(math.sqrt(count))

@@ -59,9 +59,9 @@ def resampled_means(values: np.ndarray) -> np.ndarray:
 
 def ends(replicates: np.ndarray, level: float) -> np.ndarray:
     """`[3, ...]`: row 0 of `replicates`, then the percentile interval of the other rows."""
-    tail = (1 - level) / 2
-    interval = np.quantile(replicates[1:], [tail, 1 - tail], axis=0, method="nearest")
-    return np.concatenate([replicates[:1], interval])
+    ordered = np.sort(replicates[1:], axis=0)
+    outside = int(len(ordered) * (1 - level) / 2)
+    return np.stack([replicates[0], ordered[outside], ordered[-1 - outside]])
 
 
 def estimate(replicates: np.ndarray, level: float = 0.95) -> Estimate:

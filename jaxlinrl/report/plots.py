@@ -78,7 +78,7 @@ def plot_regret(
     if statistic not in BANDS:
         raise unknown("statistic", statistic, BANDS)
     ax = axes_or_new(ax)
-    draw_curves(ax, curves(data), statistic, log)
+    draw_curves(ax, curves(data, level=0.95 if statistic == "mean" else None), statistic, log)
     return finish(ax, "episode", f"{statistic} cumulative regret")
 
 

@@ -10,6 +10,8 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl.report import slices
 from jaxlinrl.report.intervals import check_level, ends, estimate, resampled_means, share
 
+_MEAN = "mean", "low", "high"
+
 
 def _quantiles(values: np.ndarray, levels: Sequence[float]) -> dict[str, np.ndarray]:
     """Quantiles over runs, under the names `q25`, `median` and so on."""
@@ -54,7 +56,7 @@ def summary(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
         growth = _exponent(resampled_means(early), means, episodes[-1] / episodes[first])
         rows.append(
             cell.counts()
-            | dict(zip(("mean", "low", "high"), estimate(means, level), strict=True))
+            | dict(zip(_MEAN, estimate(means, level), strict=True))
             | _quantiles(final, (0.5, 0.25, 0.75))
             | share(int((last <= episodes[-1] / 2).sum()), len(last), level).columns("stopped")
             | estimate(growth, level).columns("exponent")
@@ -63,7 +65,7 @@ def summary(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
 
 
 def curves(
-    data: xr.Dataset, *, quantiles: Sequence[float] = (0.25, 0.5, 0.75), level: float = 0.95
+    data: xr.Dataset, *, quantiles: Sequence[float] = (0.25, 0.5, 0.75), level: float | None = 0.95
 ) -> pd.DataFrame:
     """Cumulative regret, with one row for each agent, ζ and reported episode.
 
@@ -71,9 +73,11 @@ def curves(
         data: What `sweep` or `load` returns, or a selection from it.
         quantiles: The quantiles over runs to report, as columns `q25`, `median` and so on.
         level: The confidence of `low` and `high`, the pointwise bootstrap interval of `mean`.
+            None leaves those three out, which is quicker.
     """
     slices.check_results(data)
-    check_level(level)
+    if level is not None:
+        check_level(level)
     if np.ndim(quantiles) != 1 or not all(0 <= value <= 1 for value in quantiles):
         raise InputError(f"quantiles must be a list of numbers from 0 to 1, not {quantiles!r}.")
     episodes = slices.axis(data, "episode")
@@ -84,8 +88,9 @@ def curves(
         span = slice(start, start + step)
         for index, cell in enumerate(slices.cells(data, slices.part(data["regret"], episode=span))):
             values = cell.values[0].reshape(len(cell.ok), -1)[cell.ok]
-            mean, low, high = ends(resampled_means(values), level)
-            columns = {"episode": episodes[span], "mean": mean, "low": low, "high": high}
+            columns = {"episode": episodes[span]}
+            if level is not None:
+                columns.update(zip(_MEAN, ends(resampled_means(values), level), strict=True))
             piece = pd.DataFrame(cell.counts() | columns | _quantiles(values, quantiles))
             pieces.setdefault(index, []).append(piece)
     return pd.concat([piece for row in pieces.values() for piece in row], ignore_index=True)
