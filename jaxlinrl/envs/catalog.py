@@ -1,14 +1,28 @@
 """Models by name, for the command line and experiment files."""
 
+import dataclasses
+from pathlib import Path
 from typing import Any
 
-from jaxlinrl._base.errors import unknown
-from jaxlinrl._base.parameters import build
+import numpy as np
+
+from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.parameters import build, check_parameters, parameter
+from jaxlinrl.envs.arrays import with_features, with_noise
 from jaxlinrl.envs.bandits import LinearBandit, RareContextBandit
 from jaxlinrl.envs.chains import Chain, SignChain, TwinChains
+from jaxlinrl.envs.csv_models import read_features, read_transitions
+from jaxlinrl.envs.features import (
+    aggregated_features,
+    low_rank_features,
+    one_hot_features,
+    rescale_rewards,
+)
+from jaxlinrl.envs.gym import make_environment, read_environment
 from jaxlinrl.envs.lower_bounds import LowerBoundMDP, NeedleBandit, UnitBallBandit
 from jaxlinrl.envs.mdp import MDP, Family
 from jaxlinrl.envs.npz import load_model
+from jaxlinrl.envs.perturbed import TARGETS, Perturbed
 from jaxlinrl.envs.random_linear import RandomLinear
 from jaxlinrl.envs.tabular import DeepSea, RiverSwim
 from jaxlinrl.envs.unisoft import UniSoftPair
