@@ -9,14 +9,19 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
 
+_MOST_UNROLLED = 3
 
-def _corner(array: Array, index: tuple[ArrayLike, ...]) -> list[Array]:
-    return [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * (array.ndim - len(index)))]
+
+def _corner(array: Array, index: tuple[ArrayLike, ...]) -> list[Any]:
+    # Unsigned, so that XLA clamps each index at one end only.
+    corner = (*index, *[0] * (array.ndim - len(index)))
+    return [np.uint32(i) if isinstance(i, int) else jnp.asarray(i, jnp.uint32) for i in corner]
 
 
 def take(tree: Tree, *index: ArrayLike) -> Tree:
@@ -55,14 +60,21 @@ def repeat(tree: Tree, *counts: int) -> Tree:
     return jax.tree.map(lambda leaf: lax.broadcast(leaf, counts), tree)
 
 
-def forward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
-    """`carry = body(i, carry)` for int32 i = 0, …, count − 1."""
-    if count <= 1:
-        return body(jnp.int32(0), carry) if count == 1 else carry
+def forward(
+    count: int, body: Callable[[Any, Tree], Tree], carry: Tree, light: bool = False
+) -> Tree:
+    """`carry = body(i, carry)` for int32 i = 0, …, count − 1.
+
+    A short loop over a `light` body is unrolled, as the loop would cost more than the body.
+    """
+    if count <= (_MOST_UNROLLED if light else 1):
+        for i in range(count):
+            carry = body(np.int32(i), carry)
+        return carry
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), body, carry)
 
 
-def backward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+def backward(count: int, body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
     """`carry = body(i, carry)` for int32 i = count − 1, …, 0."""
     return forward(count, lambda i, carry: body(count - 1 - i, carry), carry)
 

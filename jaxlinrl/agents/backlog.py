@@ -1,6 +1,7 @@
 """Samples of a phase that Cert-LSVI-UCB does not read yet, kept as cheaply as possible.
 
-Most samples land in phase L_k + 1. They are only added up, and fitted when L_k grows.
+Most samples land in phase L_k + 1. They are only added up, and fitted when L_k grows. Small models
+count transitions, which is quickest and exact. Large ones cannot afford `[S, A, S]` counts.
 """
 
 from typing import NamedTuple
@@ -10,60 +11,84 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlinrl._base.loops import forward, put, take
-from jaxlinrl._base.numerics import Sum, as_real, real
+from jaxlinrl._base.numerics import HIGHEST, Sum, as_real, real
 from jaxlinrl.agents.protocol import Episode, Problem
 from jaxlinrl.kernels.ridge import RidgeFit, fit_moments
 
+_MOST_COUNTED_STATES = 16
+
 
 class Backlog(NamedTuple):
-    visits: Array
-    """`[H, S, A]` int32."""
-    moments: Sum
-    """`[H, S + 1, d]`: row s is Σφ·1{s' = s}, and the last row is Σφr. A bandit has only that."""
+    counts: Array
+    """int32 transitions `[H, S, A, S]` in a small model; else visits `[H, S, A, 1]`."""
+    sums: Sum
+    """Σr `[H, S, A]` in a small model; else moments `[H, S + 1, d]`, as `RidgeFit` orders them."""
 
     @classmethod
     def empty(cls, problem: Problem) -> "Backlog":
-        return cls(
-            jnp.zeros((problem.horizon, problem.states, problem.actions), jnp.int32),
-            Sum.of(jnp.zeros((problem.horizon, problem.next_states + 1, problem.dim), real())),
-        )
+        pairs = problem.horizon, problem.states, problem.actions
+        if _is_small(problem):
+            shapes = (*pairs, problem.states), pairs
+        else:
+            shapes = (*pairs, 1), (problem.horizon, problem.next_states + 1, problem.dim)
+        return cls(jnp.zeros(shapes[0], jnp.int32), Sum.of(jnp.zeros(shapes[1], real())))
 
-    def add(self, problem: Problem, episode: Episode, wanted: Array) -> "Backlog":
-        """With those samples of one episode whose `wanted` `[H]` is True."""
+    def sizes(self) -> Array:
+        """`[H]`, the number of samples."""
+        return self.counts.sum((1, 2, 3), dtype=jnp.int32)
+
+    def add(self, problem: Problem, episodes: Episode, wanted: Array) -> "Backlog":
+        """With those samples of stacked episodes whose `wanted` `[B, H]` is True."""
+        stages = jnp.broadcast_to(jnp.arange(problem.horizon, dtype=jnp.int32), wanted.shape)
+        here, following = episodes.states[:, :-1], episodes.states[:, 1:]
+        samples = here, episodes.actions, episodes.rewards, following, wanted.astype(jnp.int32)
+        if len(wanted) > 1:
+            entries = jax.vmap(jax.vmap(lambda *sample: _entries(problem, *sample)))
+            (cell, count), terms = entries(stages, *samples)
+            sums = jnp.zeros_like(self.sums.value)
+            for index, term in terms:
+                sums = sums.at[index].add(term)
+            return Backlog(self.counts.at[cell].add(count), self.sums.plus(sums))
 
         def step(stage: Array, backlog: Backlog) -> Backlog:
-            visits, moments = backlog
-            s, a, reward, count = take(
-                (episode.states, episode.actions, episode.rewards, wanted.astype(jnp.int32)), stage
-            )
-            features = problem.features_at(stage, s, a) * as_real(count)
-            terms = [(problem.next_states, features * reward)]
-            if problem.next_states:
-                terms.append((take(episode.states, stage + 1), features))
-            for row, term in terms:
-                moments = put(moments, take(moments, stage, row).plus(term), stage, row)
-            return Backlog(put(visits, take(visits, stage, s, a) + count, stage, s, a), moments)
+            counts, sums = backlog
+            (cell, count), terms = _entries(problem, stage, *take(samples, 0, stage))
+            for index, term in terms:
+                sums = put(sums, take(sums, *index).plus(term), *index)
+            return Backlog(put(counts, take(counts, *cell) + count, *cell), sums)
 
         return forward(problem.horizon, step, self)
 
-    def add_block(self, problem: Problem, episodes: Episode, wanted: Array) -> "Backlog":
-        """With those samples of stacked episodes whose `wanted` `[B, H]` is True."""
-        if len(wanted) == 1:
-            return self.add(problem, take(episodes, 0), wanted[0])
-        stage = jnp.broadcast_to(jnp.arange(problem.horizon, dtype=jnp.int32), wanted.shape)
-        s, a = episodes.states[:, :-1], episodes.actions
-        features = jax.vmap(jax.vmap(problem.features_at))(stage, s, a)
-        features *= as_real(wanted)[..., None]
-        terms = jnp.zeros_like(self.moments.value)
-        terms = terms.at[:, -1].set((features * episodes.rewards[..., None]).sum(0))
-        if problem.next_states:
-            terms = terms.at[stage, episodes.states[:, 1:]].add(features)
-        visits = self.visits.at[stage, s, a].add(wanted.astype(jnp.int32))
-        return Backlog(visits, self.moments.plus(terms))
-
     def fit(self, problem: Problem, stage: Array, ridge: float) -> RidgeFit:
         """The regression on one stage's samples."""
-        visits, moments = take(self, stage)
-        features = problem.features_at(stage).reshape(-1, problem.dim)
-        fit = fit_moments(features, visits.ravel(), moments.value, ridge)
-        return fit._replace(samples=visits.sum(dtype=jnp.int32))
+        counts, sums = take(self, stage)
+        counts = counts.reshape(problem.states * problem.actions, -1)
+        features, moments = problem.features_at(stage).reshape(-1, problem.dim), sums.value
+        if _is_small(problem):
+            targets = as_real(counts.T[: problem.next_states]), sums.value.reshape(1, -1)
+            moments = jnp.matmul(jnp.concatenate(targets), features, precision=HIGHEST)
+        fit = fit_moments(features, counts.sum(1, dtype=jnp.int32), moments, ridge)
+        return fit._replace(samples=counts.sum(dtype=jnp.int32))
+
+
+def _is_small(problem: Problem) -> bool:
+    return problem.states <= _MOST_COUNTED_STATES
+
+
+def _entries(
+    problem: Problem,
+    stage: Array,
+    s: Array,
+    a: Array,
+    reward: Array,
+    following: Array,
+    count: Array,
+) -> tuple[tuple, list[tuple]]:
+    """What `count` copies of a sample add, as (index, term): once to counts, and to sums."""
+    if _is_small(problem):
+        return ((stage, s, a, following), count), [((stage, s, a), reward * as_real(count))]
+    features = problem.features_at(stage, s, a) * as_real(count)
+    terms = [((stage, jnp.int32(problem.next_states)), features * reward)]
+    if problem.next_states:
+        terms.append(((stage, following), features))
+    return ((stage, s, a, jnp.int32(0)), count), terms

@@ -144,7 +144,7 @@ class CertLSVIUCB(Agent):
     ) -> State:
         found = jax.vmap(lambda episode: self._along(problem, plan, episode))(episodes)
         return state._replace(
-            backlog=state.backlog.add_block(problem, episodes, found.certified & mask[:, None]),
+            backlog=state.backlog.add(problem, episodes, found.certified & mask[:, None]),
             played=state.played + mask.sum(dtype=jnp.int32),
         )
 
@@ -167,7 +167,7 @@ class CertLSVIUCB(Agent):
 
         state = state._replace(
             phases=forward(problem.horizon, step, state.phases),
-            backlog=state.backlog.add(problem, episode, found.certified & ~read),
+            backlog=state.backlog.add(problem, repeat(episode, 1), (found.certified & ~read)[None]),
             played=state.played + 1,
         )
         grows = phase_limit(state.played + 1, problem.dim) > opened
@@ -177,8 +177,8 @@ class CertLSVIUCB(Agent):
         opened = jnp.maximum(phase_limit(state.played + 1, problem.dim), 1)
         waiting = jnp.arange(len(state.scales), dtype=jnp.int32) == opened
         counts = as_real(state.phases.fit.samples).sum(0)
-        counts += jnp.where(waiting, as_real(state.backlog.visits).sum(), 0)
-        kept = state.phases.fit.samples.sum(1) + state.backlog.visits.sum((1, 2))
+        counts += jnp.where(waiting, as_real(state.backlog.sizes()).sum(), 0)
+        kept = state.phases.fit.samples.sum(1) + state.backlog.sizes()
         dropped = as_real(state.played - kept.astype(jnp.int32)).sum()
         return {"samples_per_phase": counts, "failed_certificates": dropped}
 

@@ -27,8 +27,9 @@ def round_to_grid(values: ArrayLike, step: ArrayLike) -> Array:
 
 def rounded_inverse(fit: RidgeFit, step: ArrayLike) -> Array:
     """Ũ⁻¹ `[d, d]`: a fit's inverse Gram matrix, each entry rounded. It can be indefinite."""
-    root = fit.root.value
-    return round_to_grid(jnp.matmul(root, root.T, precision=HIGHEST), step)
+    columns = fit.root.value.T
+    # FFᵀ as a sum of outer products: XLA's CPU code for a transposed matmul is not vectorised.
+    return round_to_grid((columns[:, :, None] * columns[:, None, :]).sum(0), step)
 
 
 def quadratic_widths(inverse: Array, columns: Array) -> Array:

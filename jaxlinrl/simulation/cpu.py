@@ -14,11 +14,14 @@ from typing import Any
 import jax
 from jax import Array
 
-_OPTIONS: dict[str, Any] = {
-    # YNNPACK's fusions are several times slower than plain loops on short reductions.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_prefer_vector_width": 512,
-}
+# YNNPACK's fusions are several times slower than plain loops on short reductions.
+_OPTIONS = (("xla_cpu_experimental_ynn_fusion_type", ""), ("xla_cpu_prefer_vector_width", 512))
+_KERNEL_OPTIONS = (
+    # One instruction per maximum. It may drop a NaN, so health checks look at states instead.
+    ("xla_cpu_enable_fast_min_max", True),
+    # Proves more updates to be in place, which saves copying an agent's whole state.
+    ("xla_cpu_copy_insertion_use_region_analysis", True),
+)
 
 # JAX primitives that are known to compile inside one kernel. Anything else takes the general path.
 _KERNEL_PRIMITIVES = frozenset(
@@ -36,15 +39,18 @@ _KERNEL_PRIMITIVES = frozenset(
 
 
 @functools.cache
-def _accepted_options() -> dict[str, Any]:
-    accepted = {}
-    for name, value in _OPTIONS.items():
-        try:
-            jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
-        except jax.errors.JaxRuntimeError:
-            continue
-        accepted[name] = value
-    return accepted
+def _accepted(options: tuple[tuple[str, Any], ...]) -> bool:
+    try:
+        jax.jit(lambda: 0, compiler_options=dict(options)).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def _usable(options: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    return dict(options if _accepted(options) else filter(lambda one: _accepted((one,)), options))
 
 
 def compiler_options() -> dict[str, Any]:
@@ -53,7 +59,12 @@ def compiler_options() -> dict[str, Any]:
     Use them as `jax.jit(jax.vmap(run), compiler_options=jaxlinrl.compiler_options())`. They hold
     only what this version of JAX accepts, and nothing on other devices.
     """
-    return dict(_accepted_options()) if jax.default_backend() == "cpu" else {}
+    return _usable(_OPTIONS)
+
+
+def kernel_options() -> dict[str, Any]:
+    """Options for the `jax.jit` around `as_one_kernel`."""
+    return _usable(_OPTIONS + _KERNEL_OPTIONS)
 
 
 def _primitives(jaxpr: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The loops that play episodes. All give the same trajectory, as luck is indexed by episode."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from jaxlinrl.simulation.world import Luck, Policy, World
 # Episodes tried at once under one plan, when runs advance side by side.
 _BLOCK = 32
 # Episodes whose luck is drawn at once, when a run advances alone.
-_CHUNK = 256
+_CHUNK = 512
 
 
 class Progress(NamedTuple):
@@ -73,21 +74,30 @@ def _until(stop: Array, step: Any, progress: Progress) -> Progress:
     return lax.while_loop(lambda progress: progress.tally.played < stop, step, progress)
 
 
+def _in_chunks(
+    match: Match, progress: Progress, stop: Array, size: int, step: Callable
+) -> Progress:
+    """Repeat `step(progress, luck_for, end)`, drawing the luck of `size` episodes at a time."""
+
+    def chunk(progress: Progress) -> Progress:
+        _, lucks = match.luck_after(progress.tally.played, size)
+        first = progress.tally.played + 1
+        end = jnp.minimum(stop, first + size - 1)
+        return _until(end, lambda now: step(now, lambda k: take(lucks, k - first), end), progress)
+
+    return _until(stop, chunk, progress)
+
+
 def every_episode(match: Match, progress: Progress, stop: Array) -> Progress:
     """Plan, play and learn, once per episode."""
 
-    def chunk(progress: Progress) -> Progress:
-        first = progress.tally.played
-        _, lucks = match.luck_after(first, _BLOCK)
+    def step(progress: Progress, luck_for: Callable[[Array], Luck], end: Array) -> Progress:
+        number = progress.tally.played + 1
+        luck = luck_for(number)
+        plan = match.plan(progress.state, number, match.world.start(number, luck))
+        return match.learn(progress, plan, match.play(plan, number, luck))
 
-        def step(progress: Progress) -> Progress:
-            number, luck = progress.tally.played + 1, take(lucks, progress.tally.played - first)
-            plan = match.plan(progress.state, number, match.world.start(number, luck))
-            return match.learn(progress, plan, match.play(plan, number, luck))
-
-        return _until(jnp.minimum(stop, first + _BLOCK), step, progress)
-
-    return _until(stop, chunk, progress)
+    return _in_chunks(match, progress, stop, _BLOCK, step)
 
 
 def on_events_in_blocks(match: Match, progress: Progress, stop: Array) -> Progress:
@@ -130,31 +140,22 @@ def on_events_alone(match: Match, progress: Progress, stop: Array) -> Progress:
     """
     agent, problem = match.agent, match.problem
 
-    def replan(carry: tuple[Progress, Array, Luck]) -> tuple[Progress, Array, Luck]:
-        progress, first, lucks = carry
+    def replan(progress: Progress, luck_for: Callable[[Array], Luck], end: Array) -> Progress:
         plan, losses = match.lasting_plan(progress)
 
-        def refill(played: Array, first: Array, lucks: Luck) -> tuple[Array, Luck]:
-            fresh = lambda _: (played, match.luck_after(played, _CHUNK)[1])  # noqa: E731
-            return when(played - first >= _CHUNK, fresh, (first, lucks))
+        def attempt(number: Array) -> tuple[Array, Outcome]:
+            outcome = match.play(plan, number, luck_for(number), losses)
+            return agent.keeps_plan(problem, plan, outcome.episode) & (number < end), outcome
 
-        def attempt(played: Array, first: Array, lucks: Luck) -> tuple[Array, Outcome, Array, Luck]:
-            first, lucks = refill(played, first, lucks)
-            outcome = match.play(plan, played + 1, take(lucks, played - first), losses)
-            keeps = agent.keeps_plan(problem, plan, outcome.episode) & (played + 1 < stop)
-            return keeps, outcome, first, lucks
-
-        def absorb(carry: tuple) -> tuple:
-            (state, tally), _, outcome, first, lucks = carry
+        def absorb(carry: tuple[Progress, Array, Outcome]) -> tuple[Progress, Array, Outcome]:
+            (state, tally), _, outcome = carry
             block = jax.tree.map(lambda leaf: leaf[None], outcome.episode)
             state = agent.absorb(problem, state, plan, block, jnp.ones(1, bool))
             tally = tally.add(match.points, outcome)
-            return Progress(state, tally), *attempt(tally.played, first, lucks)
+            return Progress(state, tally), *attempt(tally.played + 1)
 
-        start = progress, *attempt(progress.tally.played, first, lucks)
-        progress, _, outcome, first, lucks = lax.while_loop(lambda c: c[1], absorb, start)
-        return match.learn(progress, plan, outcome), first, lucks
+        first = progress, *attempt(progress.tally.played + 1)
+        progress, _, outcome = lax.while_loop(lambda carry: carry[1], absorb, first)
+        return match.learn(progress, plan, outcome)
 
-    played = progress.tally.played
-    start = progress, played, match.luck_after(played, _CHUNK)[1]
-    return lax.while_loop(lambda carry: carry[0].tally.played < stop, replan, start)[0]
+    return _in_chunks(match, progress, stop, _CHUNK, replan)

@@ -21,7 +21,8 @@ def _default(episodes: int) -> np.ndarray:
     ranked = [
         n * 10**power // 10 for n in digits for power in range(9, -1, -1) if power or n % 10 == 0
     ]
-    return np.array(sorted([k for k in ranked if k < episodes][: _POINTS - 1] + [episodes]))
+    chosen = [k for k in ranked if k < episodes][: _POINTS - 1]
+    return np.array([*sorted(chosen), episodes])
 
 
 def report_points(episodes: int, at: Any = None) -> np.ndarray:

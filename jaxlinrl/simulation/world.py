@@ -75,7 +75,7 @@ class World(NamedTuple):
         return cls(mdp, best, action_gaps(best.q, best.v), _cumulative(mdp.initial), moves, seed)
 
     def luck(self, numbers: Array) -> Luck:
-        """The stacked randomness of episodes `[B]`. Each depends on its number and the key alone."""
+        """The stacked luck of episodes `[B]`. Each depends on its number and the key alone."""
         horizon, noise = self.mdp.horizon, self.mdp.reward_noise
         slots = np.arange(horizon + 1, dtype=np.uint32)
         first, second = threefry(self.seed, numbers[None, :], slots[:, None])
@@ -113,7 +113,7 @@ class World(NamedTuple):
             jnp.zeros(horizon, jnp.int32),
             jnp.zeros(horizon, real()),
         )
-        return forward(horizon, step, (start, blank))[1]
+        return forward(horizon, step, (start, blank), light=True)[1]
 
     def losses(self, policy: Policy, first_stage: int = 0) -> Array:
         """`[S]`: V* − V^π at `first_stage`.

@@ -133,7 +133,7 @@ def _steps(
         lanes = batch.agents, batch.model_index, batch.keys, progress, stops
         return lax.map(each, lanes) if in_kernel else jax.vmap(each)(lanes)
 
-    options = cpu.compiler_options()
+    options = cpu.kernel_options() if in_kernel else cpu.compiler_options()
     body = cpu.as_one_kernel(advance) if in_kernel else lambda *args: (advance(*args), None)
     return _Steps(
         jax.jit(_over_devices(start, 0), compiler_options=options),
