@@ -1,0 +1,47 @@
+"""What a finished sweep prints, and writes beside its results."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def write_reports(data: Any, folder: Path) -> None:
+    """Print final regret, and write `summary.csv`, `regret.png` and `regret.pdf`."""
+    from jaxlinrl import report
+    from jaxlinrl.sweeps.folder import REPORTS
+    from jaxlinrl.sweeps.netcdf import RESULTS
+
+    table_name, *figure_names = REPORTS
+    table = report.summary(data)
+    report.write_table(table, folder / table_name)
+    episodes, seeds = int(data["episode"][-1]), data.sizes["seed"]
+    print(f"Regret after {episodes:,} episodes, over {seeds:,} seed{'s' * (seeds > 1)}")
+    _print_summary(table)
+    figure = report.regret_figure(data)
+    for name in figure_names:
+        report.save_figure(figure, folder / name)
+    print(f"Wrote {', '.join((RESULTS, *REPORTS))} in {folder}")
+
+
+def print_columns(rows: list[list[str]], right: range = range(0), indent: str = "") -> None:
+    """Print aligned columns, with those in `right` flush right. Nothing is read as markup."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            (cell.rjust if column in right else cell.ljust)(widths[column])
+            for column, cell in enumerate(row)
+        )
+        print(indent + "  ".join(cells).rstrip())
+
+
+def _print_summary(table: Any) -> None:
+    from jaxlinrl.report.tables import number, with_interval
+
+    rows = [["agent", "zeta", "mean [95% interval]", "median", "not ok"]]
+    for row in table.itertuples():
+        mean = with_interval(row.mean, row.low, row.high)
+        rows.append([row.agent, f"{row.zeta:g}", mean, number(row.median), f"{row.not_ok:,}"])
+    print_columns(rows, right=range(2, 5))
+    if failed := table["not_ok"].sum():
+        note = f"Note: {failed:,} runs are not ok. They are counted, and left out of statistics."
+        print(note, file=sys.stderr)
