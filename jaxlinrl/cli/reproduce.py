@@ -1,0 +1,61 @@
+"""`jaxlinrl reproduce`."""
+
+import sys
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxlinrl._base.errors import unknown
+from jaxlinrl.cli.progress import showing_progress
+
+
+def reproduce(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...",
+            help="poster, constant-regret, gap-map, certificate, eleanor, linucb or ranking, or "
+            "its number from 1 to 7. Default: all.",
+            show_default=False,
+        ),
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full/--quick", help="The size. The docs show the full one.")
+    ] = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/SIZE/NAME.")] = Path(
+        "reproduced"
+    ),
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Compute afresh what the folder already holds.")
+    ] = False,
+) -> None:
+    """Test the papers' claims; write a figure and verdicts for each experiment.
+
+    The same command resumes, and computes nothing twice.
+    """
+    from jaxlinrl.experiments import STUDIES
+    from jaxlinrl.experiments.running import run_sweeps, write_findings
+
+    known = STUDIES | {str(number): study for number, study in enumerate(STUDIES.values(), 1)}
+    studies = {}
+    for name in names or STUDIES:
+        study = known.get(name.lower().replace("_", "-"))
+        if study is None:
+            raise unknown("experiment", name, STUDIES)
+        studies[study.name] = study
+    size = "full" if full else "quick"
+    for study in studies.values():
+        folder = out / size / study.name
+        try:
+            results = run_sweeps(study, full, folder, overwrite, showing_progress)
+        except KeyboardInterrupt:
+            print(f"Stopped. Finished work is in {out}: run again to resume.", file=sys.stderr)
+            raise typer.Exit(130) from None
+        verdicts = write_findings(study, results, folder)
+        print(f"{study.name} ({size} size): {study.question}")
+        for claim, _, verdict, evidence in verdicts.itertuples(index=False):
+            for text, indent in ((f"{verdict.upper()}: {claim}", " " * 2), (evidence, " " * 6)):
+                print(textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=" " * 6))
+        print(f"  Figure, rules and results: {folder}\n", flush=True)

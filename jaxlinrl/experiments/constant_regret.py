@@ -1,0 +1,140 @@
+"""The poster's Table 1: whose regret stops growing, and how high Cert-LSVI-UCB's plateau is."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxlinrl import report
+from jaxlinrl.experiments.measures import (
+    estimates,
+    has_stopped,
+    listed,
+    model_of,
+    show,
+    stacked,
+    under,
+)
+from jaxlinrl.experiments.study import Study
+from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
+from jaxlinrl.report.drawing import draw_points
+from jaxlinrl.report.figures import panels
+from jaxlinrl.report.intervals import Estimate, estimate, resampled_means
+from jaxlinrl.report.style import finish
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CERT, _LSVI = "Cert-LSVI-UCB", "anytime LSVI-UCB"
+_FEATURES = {"unisoft": "with UniSOFT", "plain": "without UniSOFT"}
+_SIZES = {"gap": ("1/Δ", 1), "dim": ("d", 3), "horizon": ("H", 5)}
+"""Each option's symbol in the bound, and its power there."""
+
+
+def _rows(results: Results, agent: str, *features: str) -> pd.DataFrame:
+    table = stacked(under(results, "table"), report.summary)
+    return table[(table["agent"] == agent) & table["sweep"].isin(features)]
+
+
+def _stops(agent: str, features: tuple[str, ...], results: Results) -> Finding:
+    rows = _rows(results, agent, *features)
+    stopped = estimates(rows, "stopped")
+    evidence = "Stopped, " + listed(rows["sweep"].map(_FEATURES), stopped, percent=True)
+    return Finding(every(within(each, low=0.8) for each in stopped), evidence, rows)
+
+
+def _keeps_growing(results: Results) -> Finding:
+    rows = _rows(results, _LSVI, "plain")
+    (exponent,), (stopped,) = estimates(rows, "exponent"), estimates(rows, "stopped")
+    verdict = every([within(exponent, 0, 0.25), within(stopped, high=0.5)])
+    return Finding(verdict, f"Exponent {show(exponent)}; stopped {show(stopped, True)}.", rows)
+
+
+def _plateau(data: xr.Dataset) -> np.ndarray:
+    """Replicates of the mean regret of the runs that have stopped."""
+    counted = (has_stopped(data) & data["ok"]).values.ravel()
+    final = np.where(counted, data["regret"].values[..., -1].ravel(), 0)
+    with np.errstate(invalid="ignore"):
+        return resampled_means(final) / resampled_means(counted)
+
+
+def _scaling(results: Results, option: str) -> tuple[pd.DataFrame, Estimate]:
+    """The plateau at each `size`, and the slope of its logarithm against that of the size."""
+    sweeps = under(results, f"scaling-{option}") | {"base": results["scaling-base"]}
+    values = np.array([model_of(data)[option] for data in sweeps.values()], float)
+    sizes = 1 / values if option == "gap" else values
+    plateaus = np.array([_plateau(data) for data in sweeps.values()])
+    centred = np.log(sizes) - np.log(sizes).mean()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slope = estimate(centred @ np.log(plateaus) / (centred @ centred))
+    heights = pd.DataFrame(estimate(each).columns("value") for each in plateaus)
+    return stacked(sweeps, report.summary).join(heights).assign(size=sizes).sort_values(
+        "size"
+    ), slope
+
+
+def _scales(results: Results) -> Finding:
+    tables, slopes = zip(*(_scaling(results, option) for option in _SIZES), strict=True)
+    symbols, powers = zip(*_SIZES.values(), strict=True)
+    verdicts = [
+        within(slope, high=power + 0.5) if (rows["stopped"] >= 0.5).all() else Verdict.INCONCLUSIVE
+        for rows, slope, power in zip(tables, slopes, powers, strict=True)
+    ]
+    rows = pd.concat(tables).drop_duplicates(["size", "sweep"])
+    least = f" At every size, at least {rows['stopped'].min():.0%} of runs stopped."
+    return Finding(every(verdicts), "Slope against " + listed(symbols, slopes) + least, rows)
+
+
+def _figure(results: Results) -> "Figure":
+    figure, axes = panels(6, 3, (3.3, 2.8))
+    for ax, (name, title) in zip(axes, _FEATURES.items(), strict=False):
+        report.plot_regret(results[f"table-{name}"], ax).set(xscale="log", title=title)
+        ax.set_xlim(10, results[f"table-{name}"]["episode"].values[-1])
+    for index, agent in enumerate((_CERT, _LSVI)):
+        rows = _rows(results, agent, *_FEATURES)
+        draw_points(axes[2], np.arange(2) + 0.06 * index - 0.03, rows, agent, index, "stopped")
+    axes[2].set_xticks(range(2), _FEATURES.values())
+    axes[2].set(xlim=(-0.4, 1.4), ylim=(-0.05, 1.05), title="no regret in the second half")
+    finish(axes[2], "features", "share of runs")
+    for ax, (option, (symbol, power)) in zip(axes[3:], _SIZES.items(), strict=True):
+        rows, slope = _scaling(results, option)
+        draw_points(ax, rows["size"], rows, f"slope {show(slope)}", 0, "value")
+        bound = rows["value"].iloc[0] * (rows["size"] / rows["size"].iloc[0]) ** power
+        ax.loglog(rows["size"], bound, ":", color="0.3", label=f"the bound's slope, {power}")
+        ax.set_xticks(rows["size"], [f"{size:g}" for size in rows["size"]])
+        ax.set_xticks([], minor=True)
+        finish(ax, symbol, "Cert-LSVI-UCB's plateau")
+    return figure
+
+
+STUDY = Study(
+    "constant-regret",
+    "Does regret stop growing, with and without UniSOFT, as the poster's Table 1 says?",
+    (
+        Claim(
+            "Cert-LSVI-UCB's regret is constant, with or without UniSOFT.",
+            "Under each representation, over 80% of runs have stopped.",
+            functools.partial(_stops, _CERT, tuple(_FEATURES)),
+        ),
+        Claim(
+            "Anytime LSVI-UCB's regret is constant with UniSOFT.",
+            "Over 80% of runs have stopped.",
+            functools.partial(_stops, _LSVI, ("unisoft",)),
+        ),
+        Claim(
+            "Without UniSOFT, anytime LSVI-UCB's regret keeps growing, slowly.",
+            "Under half of the runs have stopped, and the growth exponent is between 0 and 0.25.",
+            _keeps_growing,
+        ),
+        Claim(
+            "The plateau grows no faster than d³H⁵/Δ.",
+            "The mean regret of stopped runs has log-log slopes under 1.5, 3.5 and 5.5 against "
+            "1/Δ, d and H (0.5 allows for logarithms). A slope counts only if half of the runs "
+            "stopped at each of its sizes.",
+            _scales,
+        ),
+    ),
+    _figure,
+)

@@ -1,0 +1,56 @@
+"""Running an experiment's sweeps, and writing its figure and verdicts."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from jaxlinrl import report, sweeps
+from jaxlinrl.experiments.measures import stacked
+from jaxlinrl.experiments.study import Study, Table
+from jaxlinrl.experiments.verdicts import Results
+from jaxlinrl.report.files import replacing
+
+Progress = Callable[[str], contextlib.AbstractContextManager]
+"""Given a title, a context whose value is a sweep's `progress`."""
+
+
+def run_sweeps(
+    study: Study, full: bool, folder: Path, overwrite: bool, progress: Progress
+) -> Results:
+    """Every sweep's results. Each has a folder, so what is finished is not computed again."""
+    results: Results = {}
+
+    def run(tables: dict[str, Table]) -> None:
+        for name, table in tables.items():
+            arguments = sweeps.read_experiment(table)
+            with progress(f"{study.name}/{name}") as told:
+                out = folder / "sweeps" / name
+                with sweeps.sweep(**arguments, out=out, overwrite=overwrite, progress=told) as data:
+                    results[name] = data.load()
+
+    first, later = study.tables(full)
+    run(first)
+    if study.follow_up is not None:
+        run(study.follow_up(results, later))
+    return results
+
+
+def write_findings(study: Study, results: Results, folder: Path) -> pd.DataFrame:
+    """Write the figure, the verdicts and every sweep's summary, and give the verdicts."""
+    rows = []
+    for claim in study.claims:
+        verdict, evidence, _ = claim.judge(results)
+        rows.append((claim.statement, claim.rule, str(verdict), evidence))
+    verdicts = pd.DataFrame(rows, columns=["claim", "rule", "verdict", "evidence"])
+    with replacing(folder / "verdicts.md", [".md"]) as draft:
+        items = (f"- **{c} {v.capitalize()}.**\n  Rule: {r}\n  Found: {e}\n" for c, r, v, e in rows)
+        draft.write_text("".join(items), "utf-8")
+    report.write_table(verdicts, folder / "verdicts.csv")
+    summary = stacked(results, report.summary)
+    report.write_table(summary.set_index("sweep").reset_index(), folder / "summary.csv")
+    figure = study.figure(results)
+    for suffix in ("png", "pdf"):
+        report.save_figure(figure, folder / f"{study.name}.{suffix}", dpi=110)
+    return verdicts

@@ -1,0 +1,54 @@
+"""An experiment: its file of sweeps, its claims and its figure."""
+
+import dataclasses
+import tomllib
+from collections.abc import Callable, Mapping
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from jaxlinrl.experiments.verdicts import Claim, Results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Table = dict[str, Any]
+"""The contents of an experiment file that `sweep` reads."""
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
+    """`base` with `changes`, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        inner = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if inner else value
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    name: str
+    question: str
+    claims: tuple[Claim, ...]
+    """The first is the main one."""
+    figure: Callable[[Results], "Figure"]
+    follow_up: Callable[[Results, Table], dict[str, Table]] | None = None
+    """More sweeps, chosen from the first ones' results and the file's `[follow_up]`."""
+
+    def tables(self, full: bool) -> tuple[dict[str, Table], Table]:
+        """The sweeps of `files/NAME.toml` by name, and its `[follow_up]`, at one size.
+
+        Each `[sweeps.NAME]` is an experiment file's contents, laid over the tables in `[shared]`
+        that its `use` lists. At quick size its `quick` is laid over that, or if false, skips it.
+        """
+        text = (resources.files(__package__) / "files" / f"{self.name}.toml").read_text("utf-8")
+        file = tomllib.loads(text)
+
+        def sized(own: Table) -> Table | None:
+            table: Table = {}
+            for layer in [*(file["shared"][name] for name in own.pop("use", [])), own]:
+                table = merged(table, layer)
+            quick = table.pop("quick", {})
+            return table if full else None if quick is False else merged(table, quick)
+
+        sweeps = {name: table for name, own in file["sweeps"].items() if (table := sized(own))}
+        return sweeps, sized(file.get("follow_up", {})) or {}
