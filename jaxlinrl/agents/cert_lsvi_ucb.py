@@ -25,7 +25,7 @@ from jaxlinrl.kernels.ridge import RidgeFit, ridge_backup, ridge_healthy, ridge_
 from jaxlinrl.kernels.rounding import quadratic_widths, round_to_grid, rounded_inverse
 
 # A bandit with more contexts than this decides in the one it meets, instead of in all of them.
-_MOST_TABULATED_CONTEXTS = 16
+_MOST_TABULATED_CONTEXTS = 64
 
 
 class Phase(NamedTuple):
@@ -208,6 +208,8 @@ class CertLSVIUCB(Agent):
 
     def _along(self, problem: Problem, plan: Plan, episode: Episode) -> Decision:
         """The `[H]` decisions that an episode met."""
+        if problem.horizon == 1:
+            return repeat(self._decide(problem, plan, jnp.int32(0), episode.states[0]), 1)
         stages = jnp.arange(problem.horizon, dtype=jnp.int32)
         decide = jax.vmap(lambda stage, s: self._decide(problem, plan, stage, s))
         return decide(stages, episode.states[:-1])

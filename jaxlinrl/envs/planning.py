@@ -38,13 +38,19 @@ def action_gaps(q: Array, v: Array) -> Array:
     return jnp.where(at_least(q, v[..., None]), 0, v[..., None] - q)
 
 
-@jax.jit
-def _solve(mdp: MDP) -> Solution:
+def optimal_q(mdp: MDP) -> Array:
+    """`[H, S, A]`: Q*, for a model in the working precision."""
+
     def step(values: Array, stage: Array) -> tuple[Array, Array]:
         q = at_stage(mdp.stage_rewards, stage) + mdp.transitions.expect(stage, values)
         return q.max(-1), q
 
-    _, q = lax.scan(step, jnp.zeros(mdp.states, real()), jnp.arange(mdp.horizon), reverse=True)
+    return lax.scan(step, jnp.zeros(mdp.states, real()), jnp.arange(mdp.horizon), reverse=True)[1]
+
+
+@jax.jit
+def _solve(mdp: MDP) -> Solution:
+    q = optimal_q(mdp)
     v = q.max(-1)
     gaps = action_gaps(q, v)
     return Solution(q, v, jnp.where((gaps > 0) & reachable(mdp)[..., None], gaps, jnp.inf).min())

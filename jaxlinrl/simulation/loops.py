@@ -53,7 +53,7 @@ class Match(NamedTuple):
         estimate = optional(self.agent, "estimate")(self.problem, plan, start)
         estimate = as_real(jnp.nan if estimate is None else estimate)
         slack = self.problem.horizon * as_real(getattr(self.agent, "misspecification", 0.0))
-        optimistic = at_least(estimate, take(self.world.best.v, 0, start) - slack)
+        optimistic = at_least(estimate, take(self.world.values, 0, start) - slack)
         return Outcome(episode, regret, estimate, optimistic)
 
     def learn(self, progress: Progress, plan: Any, outcome: Outcome) -> Progress:

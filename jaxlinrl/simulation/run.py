@@ -15,6 +15,7 @@ from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Problem, optional
 from jaxlinrl.envs.checks import check_model, is_sound
 from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.planning import solve
 from jaxlinrl.simulation import loops
 from jaxlinrl.simulation.loops import Match, Progress
 from jaxlinrl.simulation.schedule import report_points
@@ -59,7 +60,9 @@ def match_up(agent: Any, mdp: MDP, key: Array, episodes: int, points: Array) -> 
 def start(agent: Any, mdp: MDP, episodes: int, points: int, record: bool = False) -> Progress:
     """A run before its first episode, with room for `points` reports."""
     state = jax.tree.map(jnp.asarray, agent.init(_problem(mdp, episodes)))
-    return Progress(state, Tally.empty(points, mdp.horizon, episodes if record else 0))
+    return Progress(
+        state, Tally.empty(points, mdp.horizon, episodes if record else 0, solve(mdp).gap)
+    )
 
 
 def advance(match: Match, progress: Progress, stop: Array, loop: Loop = "blocks") -> Progress:
@@ -76,7 +79,7 @@ def finish(match: Match, progress: Progress) -> Run:
     estimates = jax.eval_shape(optional(agent, "estimate"), problem, plan, tally.played) is not None
     share = as_real(tally.optimistic_episodes) / as_real(tally.played)
     diagnostics = {
-        "gap": world.best.gap,
+        "gap": tally.gap,
         "last_regret_episode": tally.last_regret_episode,
         "regret_episodes": tally.regret_episodes,
         "final_suboptimality": _suboptimality(match, progress),

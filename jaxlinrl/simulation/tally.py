@@ -48,9 +48,11 @@ class Tally(NamedTuple):
     regret_episodes: Array
     optimistic_episodes: Array
     history: History | None
+    gap: Array
+    """The model's, found once at the start."""
 
     @classmethod
-    def empty(cls, points: int, horizon: int, recorded: int) -> "Tally":
+    def empty(cls, points: int, horizon: int, recorded: int, gap: Array) -> "Tally":
         """The tally before episode 1, with room for the history of `recorded` episodes."""
         history = History(
             jnp.zeros((recorded, horizon + 1), jnp.int32),
@@ -61,12 +63,12 @@ class Tally(NamedTuple):
         )
         zero, total = jnp.int32(0), Sum.of(jnp.zeros((), real()))
         curve = jnp.zeros(points + 1, real())
-        return cls(zero, total, curve, zero, zero, zero, zero, history if recorded else None)
+        return cls(zero, total, curve, zero, zero, zero, zero, history if recorded else None, gap)
 
     def add(self, points: Array, outcome: Outcome) -> "Tally":
         """With one more episode. `points` `[P + 1]` ends with a number that no episode reaches."""
         number, total, lost = self.played + 1, self.total.plus(outcome.regret), outcome.regret > 0
-        return Tally(
+        return self._replace(
             played=number,
             total=total,
             curve=put(self.curve, total.value, self.reported),
@@ -89,7 +91,7 @@ class Tally(NamedTuple):
             rows = jnp.where(mask, numbers - 1, len(history.regret))
             pairs = zip(history, outcomes.row(), strict=True)
             history = History(*(old.at[rows].set(new, mode="drop") for old, new in pairs))
-        return Tally(
+        return self._replace(
             played=played,
             total=self.total.plus(regrets.sum()),
             curve=self.curve.at[slots].set(self.total.plus(sums).value),

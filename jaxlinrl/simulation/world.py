@@ -13,7 +13,7 @@ from jaxlinrl._base.loops import at_stage, backward, forward, put, take
 from jaxlinrl._base.numerics import as_real, project, real
 from jaxlinrl.agents.protocol import Episode
 from jaxlinrl.envs.mdp import MDP
-from jaxlinrl.envs.planning import Solution, action_gaps, solve
+from jaxlinrl.envs.planning import action_gaps, optimal_q
 from jaxlinrl.envs.transitions import Dense
 
 Policy = Callable[[Array, Array], Array]
@@ -57,7 +57,8 @@ def _draw(table: Array, index: tuple[Array, ...], uniform: Array) -> Array:
 
 class World(NamedTuple):
     mdp: MDP
-    best: Solution
+    values: Array
+    """`[H, S]`, V*."""
     gaps: Array
     """`[H, S, A]`, V* − Q*."""
     starts: Array
@@ -69,10 +70,11 @@ class World(NamedTuple):
 
     @classmethod
     def of(cls, mdp: MDP, key: Array) -> "World":
-        best, kernel = solve(mdp), mdp.transitions
+        q, kernel = optimal_q(mdp), mdp.transitions
         moves = _cumulative(kernel.probabilities if isinstance(kernel, Dense) else kernel.anchors)
         seed = jax.random.bits(key, (2,), jnp.uint32)
-        return cls(mdp, best, action_gaps(best.q, best.v), _cumulative(mdp.initial), moves, seed)
+        values = q.max(-1)
+        return cls(mdp, values, action_gaps(q, values), _cumulative(mdp.initial), moves, seed)
 
     def luck(self, numbers: Array) -> Luck:
         """The stacked luck of episodes `[B]`. Each depends on its number and the key alone."""
