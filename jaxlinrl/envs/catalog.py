@@ -11,7 +11,8 @@ from jaxlinrl._base.parameters import build, check_parameters, parameter
 from jaxlinrl.envs.arrays import with_features, with_noise
 from jaxlinrl.envs.bandits import LinearBandit, RareContextBandit
 from jaxlinrl.envs.chains import Chain, SignChain, TwinChains
-from jaxlinrl.envs.csv_models import read_features, read_transitions
+from jaxlinrl.envs.csv_models import read_transitions
+from jaxlinrl.envs.csv_pairs import read_features
 from jaxlinrl.envs.features import (
     aggregated_features,
     low_rank_features,
@@ -59,7 +60,7 @@ class ModelOptions:
     dim: int | None = parameter(None, "number of low-rank features", at_least=1)
     groups: int | None = parameter(None, "number of runs of states to aggregate", at_least=1)
     normalize: bool = parameter(False, "scale a CSV file's features into the unit ball")
-    initial: Any = parameter(None, "the start state of a CSV model; by default, any state")
+    initial: Any = parameter(None, "a CSV model's start state; any by default")  # noqa: RUF009
     rescale: bool = parameter(False, "map rewards into [0, 1]")
     reward_noise: float | None = parameter(None, "deviation of observed rewards", at_least=0)
     misspecify: str | None = parameter(

@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.memory import check_model_size
+
+File = str | os.PathLike
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
@@ -44,7 +47,7 @@ def _column(title: str) -> str:
 class Table:
     """The rows of a file below its header, which is the first row with the `required` columns."""
 
-    def __init__(self, path: str | os.PathLike, required: tuple[str, ...]) -> None:
+    def __init__(self, path: File, required: tuple[str, ...]) -> None:
         self.path = os.fspath(path)
         # Python's strings take about 16 bytes for each byte of such a file.
         check_model_size(f"Reading {self.path}", 2 * Path(path).stat().st_size, "Use a .npz file")
@@ -111,6 +114,15 @@ class Table:
     def error(self, index: int, message: str) -> InputError:
         """The error for a row, under the number that a spreadsheet gives it."""
         return InputError(f"{self.path}, row {self.row_numbers[index]}: {message}")
+
+    def notice(self, message: str) -> None:
+        """Report something that was assumed or changed."""
+        warnings.warn(f"{self.path}: {message}", stacklevel=2)
+
+    def notice_other_columns(self, *used: str) -> None:
+        """Report the columns that are not read, since one may be misspelt."""
+        if others := [repr(name) for name in self.columns if name not in used]:
+            self.notice(f"ignored the columns {', '.join(others)}.")
 
     def texts(self, column: str) -> list[str]:
         """A column, in which no cell may be blank."""

@@ -1,0 +1,26 @@
+"""What kind of problem a model is: its ζ, inherent Bellman error, UniSOFT, and regret rates.
+
+Everything is measured on the state-actions that some policy can reach, with NumPy and SciPy: these
+functions take one concrete model, and cannot be jitted.
+"""
+
+from jaxlinrl.analysis.bellman import inherent_bellman_error
+from jaxlinrl.analysis.description import Description, describe
+from jaxlinrl.analysis.fits import Bounds
+from jaxlinrl.analysis.span import UniSoft, unisoft
+from jaxlinrl.analysis.values import Approximant, best_approximant, policy_value_error
+from jaxlinrl.analysis.zeta import Misspecification, misspecification
+
+__all__ = [
+    "Approximant",
+    "Bounds",
+    "Description",
+    "Misspecification",
+    "UniSoft",
+    "best_approximant",
+    "describe",
+    "inherent_bellman_error",
+    "misspecification",
+    "policy_value_error",
+    "unisoft",
+]

@@ -1,0 +1,140 @@
+"""The inherent Bellman error of Zanette et al. (2020), Definition 1, from above and below."""
+
+import itertools
+import math
+import numbers
+
+import numpy as np
+from scipy import sparse
+
+from jaxlinrl._base.errors import InputError
+from jaxlinrl.analysis.fits import Bounds, Clock, Rows
+from jaxlinrl.analysis.stages import DEFAULT_SECONDS, Model, Stage, prepare
+from jaxlinrl.analysis.zeta import kernel_error
+from jaxlinrl.envs.mdp import MDP
+
+_STARTS = 8
+_MOST_STEPS = 10
+_MOST_ASCENT_ENTRIES = 100_000
+
+
+def inherent_bellman_error(
+    mdp: MDP, value_bound: float | None = None, *, seconds: float = DEFAULT_SECONDS
+) -> Bounds:
+    """I: how far from linear the backup of a linear Q can be, at the worst stage.
+
+    I = max over t, and θ' with |φᵀθ'| ≤ D at t + 1, of min over θ of max |φᵀθ − T_t Q(θ')|.
+    The outer maximum is not a convex problem. The lower bound is the error of the worst θ' that
+    a search finds; the upper bound is the rewards' error plus D times the transitions' L1 error.
+
+    Args:
+        mdp: The model.
+        value_bound: D. By default, H.
+        seconds: About how long to take at most. Less time gives wider bounds.
+    """
+    return bound_bellman_error(*prepare(mdp, seconds), checked_bound(mdp, value_bound))
+
+
+def checked_bound(mdp: MDP, value_bound: float | None) -> float:
+    """D."""
+    if value_bound is None:
+        return float(mdp.horizon)
+    if not isinstance(value_bound, numbers.Real) or not 0 < value_bound < math.inf:
+        raise InputError(f"value_bound must be a finite number above 0, not {value_bound!r}.")
+    return float(value_bound)
+
+
+def bound_bellman_error(model: Model, clock: Clock, bound: float) -> Bounds:
+    """`inherent_bellman_error`, for a prepared model."""
+    early = clock.share(0.6)
+    # θ' = 0 backs up to the rewards, and is all there is at the last stage.
+    lower = max(stage.reward_error(early).lower for stage in model.stages)
+    uppers = {
+        (stage, following): stage.reward_error(early).upper
+        + bound * _visible_kernel_error(model, stage, following, early)
+        for stage, following in dict.fromkeys(itertools.pairwise(model.stages))
+    }
+    upper = max([model.stages[-1].reward_error(early).upper, *uppers.values()])
+    random = np.random.default_rng(0)
+    for _, (stage, following) in itertools.product(range(_STARTS), uppers):
+        if clock.left and not Bounds(lower, uppers[stage, following]).exact:
+            direction = random.normal(size=len(following.span.sizes))
+            lower = max(lower, _search(stage, following, direction, bound, clock))
+    return Bounds(min(lower, upper), upper)
+
+
+def _visible_kernel_error(model: Model, stage: Stage, following: Stage, clock: Clock) -> float:
+    """A bound on the L1 error of the transitions, as far as a linear Q can tell states apart.
+
+    States with the same set of features have the same V, so they merge. Where all features are 0,
+    so is V, and the state drops out.
+    """
+    error = kernel_error(model, stage, clock).upper
+    if error == 0 or not clock.left:
+        return error
+    features = following.features
+    if sparse.issparse(features):
+        features = np.stack([features.sum(1), (features != 0) @ np.arange(features.shape[1])], 1)
+    kinds: dict[frozenset, int] = {}
+    states, groups = [], []
+    for state, rows in zip(
+        following.states,
+        features.reshape(len(following.states), -1, features.shape[1]) + 0.0,
+        strict=True,
+    ):
+        if rows.any():
+            states.append(state)
+            groups.append(kinds.setdefault(frozenset(map(bytes, rows)), len(kinds)))
+    if len(kinds) == len(following.states):
+        return error
+    if not kinds:
+        return 0.0
+    merge = sparse.csr_array(
+        (np.ones(len(states)), (states, groups)), (model.mdp.states, len(kinds))
+    )
+    left, right, rest = stage.kernel
+    return min(error, stage.row_error(Rows(left, right @ merge, rest @ merge), clock).upper)
+
+
+def _search(
+    stage: Stage, following: Stage, weights: np.ndarray, bound: float, clock: Clock
+) -> float:
+    """The largest error found by turns of fitting the backup, and then making that fit worse."""
+    best = 0.0
+    for step in range(_MOST_STEPS):
+        size = np.abs(following.span.basis @ weights).max()
+        if size > bound or (step == 0 and size > 0):
+            weights = weights * bound / size
+        fit = stage.fit(stage.backup(following.greedy_values(weights)), clock)
+        if fit.error.lower <= best * (1 + 1e-4):
+            return max(best, fit.error.lower)
+        best = fit.error.lower
+        gains = stage.kernel.weighted(fit.witness)[following.states]
+        weights = _ascend(following, gains, weights, bound, clock)
+    return best
+
+
+def _ascend(
+    stage: Stage, gains: np.ndarray, weights: np.ndarray, bound: float, clock: Clock
+) -> np.ndarray:
+    """Weights within the box at which Σ gains(s)·V(s) is no smaller.
+
+    Where the gain is positive V is held to its present action, which understates it. Where the
+    gain is negative V is a variable above every action's value. That makes a linear program.
+    """
+    basis, states = stage.span.basis, len(stage.states)
+    (count, rank), stretch = basis.shape, basis.shape[0] ** 0.5
+    if rank == 0 or (basis.nnz if sparse.issparse(basis) else basis.size) > _MOST_ASCENT_ENTRIES:
+        return weights
+    actions, rows = count // states, sparse.csr_array(basis * stretch)
+    greedy = np.arange(states) * actions + (basis @ weights).reshape(states, actions).argmax(1)
+    capped = np.flatnonzero(gains < -1e-12)
+    pairs = (capped[:, None] * actions + np.arange(actions)).ravel()
+    caps = sparse.kron(sparse.eye(len(capped)), np.ones((actions, 1)))
+    solved = clock.minimize(
+        -np.concatenate([np.maximum(gains, 0) @ rows[greedy], gains[capped]]),
+        A_ub=sparse.bmat([[rows, None], [-rows, None], [rows[pairs], -caps]]),
+        b_ub=np.concatenate([np.full(2 * count, bound), np.zeros(len(pairs))]),
+        bounds=(None, None),
+    )
+    return weights if solved is None else solved.x[:rank] * stretch

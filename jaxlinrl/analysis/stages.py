@@ -1,0 +1,172 @@
+"""A model as the analysis sees it: stage by stage, on its reachable state-actions."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.numerics import is_traced
+from jaxlinrl.analysis.fits import Bounds, Clock, Fit, Rows, fit_maximum, fit_rows
+from jaxlinrl.envs.checks import check_model
+from jaxlinrl.envs.matrices import kernel_factors, kernel_stages, stage_of
+from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.planning import Solution, reachable, solve
+
+DEFAULT_SECONDS = 60.0
+
+_SVD_PRODUCTS_PER_SECOND = 5e8
+
+
+class Span(NamedTuple):
+    """A feature matrix `[n, d]` as basis·diag(sizes)·directions, less its null space."""
+
+    basis: Any
+    """`[n, k]`, orthonormal columns."""
+    sizes: np.ndarray
+    """`[k]`, positive."""
+    directions: Any
+    """`[k, d]`, orthonormal rows."""
+
+    @classmethod
+    def of(cls, features: Any, tolerance: float) -> "Span":
+        """The decomposition. Sparse features have one entry a row, so their columns are one."""
+        if sparse.issparse(features):
+            sizes = np.sqrt(features.power(2).sum(0))
+            kept = np.flatnonzero(sizes > tolerance * sizes.max())
+            directions = sparse.eye_array(len(sizes), format="csr")[kept]
+            basis = sparse.csr_array(features[:, kept].multiply(1 / sizes[kept]))
+            return cls(basis, sizes[kept], directions)
+        basis, sizes, directions = np.linalg.svd(features, full_matrices=False)
+        rank = int((sizes > tolerance * sizes[0]).sum())
+        return cls(basis[:, :rank], sizes[:rank], directions[:rank])
+
+
+class Stage:
+    """One stage. Stages that are alike, reachable states included, share one object."""
+
+    def __init__(self, model: "Model", index: int) -> None:
+        self.model, self.index = model, index
+        self.states = np.flatnonzero(model.reached[index])
+        actions = model.mdp.actions
+        self.pairs = (self.states[:, None] * actions + np.arange(actions)).ravel()
+        self.rewards = stage_of(model.mdp.stage_rewards, index).ravel()[self.pairs]
+        self.kernel_error: Bounds | None = None
+        self._reward_fit: Fit | None = None
+
+    @property
+    def features(self) -> Any:
+        """`[n, d]`, sparse if no row has two entries."""
+        return self.model.features[self.index % len(self.model.features)][self.pairs]
+
+    @functools.cached_property
+    def span(self) -> Span:
+        """The span of the features."""
+        return Span.of(self.features, self.model.rank_tolerance)
+
+    @functools.cached_property
+    def kernel(self) -> Rows:
+        """`[n, S]` transition probabilities."""
+        left, right, rest = self.model.factors(self.index % kernel_stages(self.model.mdp))
+        return Rows(left[self.pairs], right, rest[self.pairs])
+
+    def backup(self, values: np.ndarray) -> np.ndarray:
+        """`[n]`: r + P·values."""
+        return self.rewards + self.kernel.times(values)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Values of the reachable states as `[S]`, with 0 for the rest."""
+        spread = np.zeros(self.model.mdp.states)
+        spread[self.states] = values
+        return spread
+
+    def greedy_values(self, weights: np.ndarray) -> np.ndarray:
+        """`[S]`: V for the Q that has these weights in the basis."""
+        return self.spread((self.span.basis @ weights).reshape(len(self.states), -1).max(1))
+
+    def fit(self, target: np.ndarray, clock: Clock) -> Fit:
+        """The best linear fit of `[n]` values."""
+        return fit_maximum(self.span.basis, target, self.model.tolerance, clock)
+
+    def reward_error(self, clock: Clock) -> Bounds:
+        """How far the rewards are from linear."""
+        if self._reward_fit is None:
+            self._reward_fit = self.fit(self.rewards, clock)
+        return self._reward_fit.error
+
+    def row_error(self, rows: Rows, clock: Clock) -> Bounds:
+        """How far, in L1, rows of probabilities are from linear."""
+        return fit_rows(self.span.basis, rows, self.model.tolerance, clock)
+
+
+class Model:
+    """A concrete model with its optimal values and stages."""
+
+    def __init__(self, mdp: MDP) -> None:
+        check_model(mdp)
+        if is_traced(mdp):
+            raise InputError("The analysis needs a concrete model: call it outside jit and vmap.")
+        wide = bool(mdp.stage_features.dtype == np.float64)
+        self.mdp, self.tolerance, self.rank_tolerance = (
+            mdp,
+            *((1e-9, 1e-10) if wide else (1e-5, 1e-6)),
+        )
+        with jax.enable_x64(wide):
+            self.best = Solution(*(np.asarray(part, np.float64) for part in solve(mdp)))  # type: ignore
+            self.reached = np.asarray(_reachable(mdp))
+        self.factors = functools.cache(functools.partial(kernel_factors, mdp))
+        self.features = [
+            _matrix(stage_of(mdp.stage_features, h)) for h in range(len(mdp.stage_features))
+        ]
+        stored = len(self.features), len(mdp.stage_rewards), kernel_stages(mdp)
+        self.stationary = max(stored) == 1
+        alike: dict[Any, Stage] = {}
+        self.stages: list[Stage] = []
+        for index, states in enumerate(self.reached):
+            key = states.tobytes() if self.stationary else index
+            if key not in alike:
+                alike[key] = Stage(self, index)
+            self.stages.append(alike[key])
+
+    def check_cost(self, clock: Clock) -> "Model":
+        """This model, if the features' spans can be found in the time and memory allowed."""
+        dense = [
+            len(stage.pairs)
+            for stage in set(self.stages)
+            if not sparse.issparse(self.features[stage.index % len(self.features)])
+        ]
+        dim = self.mdp.dim
+        check_model_size("The spans of these features", sum(dense) * dim, "Use fewer features")
+        needed = sum(rows * dim * min(rows, dim) for rows in dense) / _SVD_PRODUCTS_PER_SECOND
+        if needed > max(clock.left, 1):
+            raise InputError(
+                f"Decomposing these features would take about {needed:,.0f} s: allow more seconds."
+            )
+        return self
+
+    def widest(self, stage: Stage, last: int) -> Stage:
+        """The stage before `last` with the most state-actions that has all of this one's.
+
+        Its errors bound this one's, so it is the only one that needs measuring.
+        """
+        if not self.stationary:
+            return stage
+        holding = np.flatnonzero(self.reached[:last, stage.states].all(1))
+        return self.stages[holding[self.reached[holding].sum(1).argmax()]]
+
+
+_reachable = jax.jit(reachable)
+
+
+def _matrix(features: np.ndarray) -> Any:
+    rows = features.reshape(-1, features.shape[-1])
+    return sparse.csr_array(rows) if np.count_nonzero(rows, axis=1).max() <= 1 else rows
+
+
+def prepare(mdp: MDP, seconds: float) -> tuple[Model, Clock]:
+    """The model and the clock with which each public function starts."""
+    model, clock = Model(mdp), Clock(seconds)
+    return model.check_cost(clock), clock

@@ -1,0 +1,95 @@
+"""How near to linear the action values are: the optimal ones, and those of given policies."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlinrl._base.errors import InputError
+from jaxlinrl.analysis.fits import Bounds, Clock, largest
+from jaxlinrl.analysis.stages import DEFAULT_SECONDS, Model, prepare
+from jaxlinrl.envs.arrays import real_array
+from jaxlinrl.envs.mdp import MDP
+
+
+class Approximant(NamedTuple):
+    """The best running approximant of Zanette et al. (2020), Definition 4."""
+
+    theta: np.ndarray
+    """`[H, d]`: θ*_t is the best fit, in the maximum norm, of the backup of θ*_{t+1}."""
+    residuals: np.ndarray
+    """`[H]`, the errors of those fits."""
+    errors: np.ndarray
+    """`[H]`, max |Q*_t − φᵀθ*_t|. By Lemma 6, at most the sum of the residuals from t on."""
+    exact: bool
+    """False if some fit was cut short, and is not the best. Lemma 6's bound still holds."""
+
+
+def best_approximant(mdp: MDP, *, seconds: float = DEFAULT_SECONDS) -> Approximant:
+    """What least-squares value iteration would tend to, if it fitted in the maximum norm."""
+    return run_approximant(*prepare(mdp, seconds))
+
+
+def run_approximant(model: Model, clock: Clock) -> Approximant:
+    """`best_approximant`, for a prepared model."""
+    horizon, values, exact = model.mdp.horizon, np.zeros(model.mdp.states), True
+    theta, residuals, errors = (
+        np.zeros((horizon, model.mdp.dim)),
+        np.zeros(horizon),
+        np.zeros(horizon),
+    )
+    for index, stage in reversed(list(enumerate(model.stages))):
+        fit, span = stage.fit(stage.backup(values), clock), stage.span
+        optimal = np.asarray(model.best.q)[index].ravel()[stage.pairs]
+        error = np.abs(optimal - span.basis @ fit.weights).max()
+        theta[index], residuals[index] = (
+            (fit.weights / span.sizes) @ span.directions,
+            fit.error.upper,
+        )
+        errors[index] = (
+            error if error > horizon * model.tolerance * max(1, np.abs(optimal).max()) else 0
+        )
+        values, exact = stage.greedy_values(fit.weights), exact and fit.error.exact
+    return Approximant(theta, residuals, errors, exact)
+
+
+def policy_value_error(mdp: MDP, policy: Any, *, seconds: float = DEFAULT_SECONDS) -> Bounds:
+    """How far a policy's Q is from linear: max over t of min over θ of max |Q^π_t − φᵀθ|.
+
+    Args:
+        mdp: The model.
+        policy: Whole numbers `[S]` or `[H, S]`, which are actions; or floats `[S, A]` or
+            `[H, S, A]`, which are their probabilities.
+        seconds: About how long to take at most. Less time gives wider bounds.
+    """
+    model, clock = prepare(mdp, seconds)
+    return measure_policy(model, clock, checked_policy(mdp, policy))
+
+
+def checked_policy(mdp: MDP, policy: Any) -> np.ndarray:
+    """A policy as `[H, S]` actions or `[H, S, A]` probabilities."""
+    policy = np.asarray(real_array("policy", policy))
+    random = policy.dtype.kind == "f"
+    shape = (mdp.horizon, mdp.states, *([mdp.actions] if random else []))
+    if policy.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"A policy of {'probabilities' if random else 'whole-number actions'} must have shape "
+            f"{list(shape[1:])} or {list(shape)}, not {list(policy.shape)}."
+        )
+    if random and not ((policy >= 0).all() and np.allclose(policy.sum(-1), 1, atol=1e-5)):
+        raise InputError("Each state's action probabilities must be 0 or more, and sum to 1.")
+    if not random and not 0 <= policy.min() <= policy.max() < mdp.actions:
+        raise InputError(f"A policy's actions must be from 0 to {mdp.actions - 1}.")
+    return np.broadcast_to(policy.astype(float if random else int), shape)
+
+
+def measure_policy(model: Model, clock: Clock, policy: np.ndarray) -> Bounds:
+    """`policy_value_error`, for a prepared model and a checked policy."""
+    values, errors = np.zeros(model.mdp.states), []
+    for stage, rule in zip(model.stages[::-1], policy[::-1], strict=True):
+        q = stage.backup(values)
+        errors.append(stage.fit(q, clock).error)
+        q, chosen = q.reshape(len(stage.states), -1), rule[stage.states]
+        values = stage.spread(
+            (q * chosen).sum(1) if rule.ndim == 2 else q[np.arange(len(q)), chosen]
+        )
+    return largest(errors)

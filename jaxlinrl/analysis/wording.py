@@ -1,0 +1,124 @@
+"""A model's description in plain words."""
+
+import math
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxlinrl.analysis.fits import Bounds
+
+if TYPE_CHECKING:
+    from jaxlinrl.analysis.description import Description
+
+_WIDTH = 100
+
+
+def in_words(found: "Description") -> str:
+    """The text that `jaxlinrl inspect` prints: sections of a heading and indented sentences."""
+    sections = [_model, _zeta, _bellman, _policies, _unisoft, _rates]
+    blocks = [list(section(found)) for section in (sections[:1] if found.skipped else sections)]
+    if found.skipped:
+        blocks.append(["Skipped: everything that depends on the features", found.skipped])
+    wrap = textwrap.TextWrapper(_WIDTH, initial_indent="  ", subsequent_indent="    ").fill
+    return "\n\n".join("\n".join([heading, *map(wrap, lines)]) for heading, *lines in blocks)
+
+
+def _equals(name: str, bounds: Bounds) -> str:
+    text = str(bounds)
+    return f"{name} is {text}" if text.startswith("between") else f"{name} = {text}"
+
+
+def _model(found: "Description") -> Iterator[str]:
+    mdp, rewards = found.mdp, np.asarray(found.mdp.stage_rewards)
+    noise = "no noise" if mdp.reward_noise is None else f"noise of {float(mdp.reward_noise):.4g}"
+    yield "The model"
+    yield (
+        f"States S = {mdp.states:,} ({found.reachable_states:,} reachable), actions "
+        f"A = {mdp.actions:,}, stages H = {mdp.horizon:,}, features d = {mdp.dim:,}."
+    )
+    yield f"Mean rewards are {rewards.min():.4g} to {rewards.max():.4g}, observed with {noise}."
+    yield f"The best policy earns V* = {found.value:.6g} an episode."
+    if math.isfinite(found.gap):
+        yield f"The minimal gap is Δ = {found.gap:.4g}: no mistake costs less."
+    else:
+        yield "There is no gap: every action is optimal, so no agent has regret."
+
+
+def _zeta(found: "Description") -> Iterator[str]:
+    assert found.misspecification is not None
+    assert found.ratio is not None
+    rewards, transitions = measured = found.misspecification
+    yield "Is it a linear MDP?"
+    if measured.zeta.upper == 0:
+        yield "Yes: rewards and transitions are exactly linear in the features, so ζ = 0."
+        return
+    yield f"{'No' if measured.zeta.lower > 0 else 'Not shown'}: {_equals('ζ', measured.zeta)}."
+    yield f"The best linear fit of the rewards is off by {rewards}."
+    if found.mdp.horizon > 1:
+        yield f"That of the transitions is off by {transitions}, in total variation."
+    if not (rewards.exact and transitions.exact):
+        yield "Skipped: a linear program that was too large for the time, so these are bounds."
+    if math.isfinite(found.gap):
+        yield (
+            f"{_equals('ζ·√d·H²/Δ', found.ratio)}. Constant regret is guaranteed only when that is "
+            "below a small constant."
+        )
+
+
+def _bellman(found: "Description") -> Iterator[str]:
+    assert found.bellman_error is not None
+    assert found.approximant is not None
+    error, fit = found.bellman_error, found.approximant
+    yield "Do backups stay linear?"
+    verdict = "Yes" if error.upper == 0 else "No" if error.lower > 0 else "Not shown"
+    yield (
+        f"{verdict}: the inherent Bellman error {_equals('I', error)}, "
+        f"for values within ±D = {found.value_bound:.4g}."
+    )
+    if not error.exact:
+        yield "The lower bound is the worst case that a search found; the upper bound is proved."
+    if not fit.errors.any():
+        yield "Fitting each backup in turn (the best running approximant) gives Q* exactly."
+    else:
+        yield (
+            "Fitting each backup in turn (the best running approximant) comes within "
+            f"{fit.errors.max():.4g} of Q*. Its residuals sum to {fit.residuals.sum():.4g}."
+        )
+    if not fit.exact:
+        yield "Skipped: the best fit at some stages, which use a cheaper one."
+
+
+def _policies(found: "Description") -> Iterator[str]:
+    yield "Are policies' values linear?"
+    for name, error in found.policy_errors.items():
+        yield f"For {name}: {'yes' if error.upper == 0 else f'no, off by {error}'}."
+
+
+def _unisoft(found: "Description") -> Iterator[str]:
+    spans = found.unisoft
+    assert spans is not None
+    yield "Are the features UniSOFT?"
+    if spans.holds:
+        yield f"Yes: optimal play spans every reachable feature, with λ = {spans.eigenvalue:.4g}."
+    else:
+        stage = int(np.argmax(spans.optimal_ranks != spans.ranks))
+        yield (
+            f"No: at stage {stage} (from 0), optimal play spans {spans.optimal_ranks[stage]} of "
+            f"the {spans.ranks[stage]} dimensions that can be reached."
+        )
+    if not spans.unique:
+        yield "Some optimal actions tie. This is for the policy that takes the first of them."
+
+
+def _rates(found: "Description") -> Iterator[str]:
+    yield f"Regret after K = {found.episodes:,} episodes: orders without constants, not predictions"
+    for name, rate in found.rates.items():
+        order = "" if math.isnan(rate.order) else f" = {rate.order:.2g}"
+        verdict = (
+            f"Not guaranteed here: needs {rate.unmet}" if rate.unmet else "Its assumptions hold"
+        )
+        yield f"{name}: {rate.formula}{order}. {verdict}."
+    most = np.ptp(np.asarray(found.mdp.stage_rewards), (1, 2)).mean() * found.mdp.horizon
+    yield f"For scale, no agent's regret can pass {most * found.episodes:.2g}."

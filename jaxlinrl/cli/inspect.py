@@ -1,0 +1,75 @@
+"""`jaxlinrl inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl.cli.options import parse_options, parse_value
+
+
+def inspect(
+    model: Annotated[
+        str, typer.Argument(help="A family, a .npz or CSV file, gym:ID or module:name.")
+    ] = "RandomLinear",
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of the model. Repeat for several."),
+    ] = None,
+    zeta: Annotated[float, typer.Option(help="The ζ at which to draw or perturb the model.")] = 0.0,
+    seed: Annotated[int, typer.Option(help="Draw the model that this seed of a sweep gets.")] = 0,
+    root_seed: Annotated[int, typer.Option(help="That sweep's root seed.")] = 0,
+    episodes: Annotated[str, typer.Option(metavar="K", help="The K of the regret rates.")] = "2000",
+    policy: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="CSV", help="A policy to test: state, action and perhaps stage."),
+    ] = None,
+    value_bound: Annotated[
+        float | None, typer.Option(metavar="D", help="The bound on values. Default H.")
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(help="Time allowed. What does not fit is bounded, or skipped.")
+    ] = 20.0,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Also write the model to a new file.")
+    ] = None,
+) -> None:
+    """Say what kind of problem a model is: its gap, its ζ, and which guarantees apply."""
+    import jax
+
+    from jaxlinrl import analysis, envs
+    from jaxlinrl.envs.csv_pairs import read_policy
+
+    budget = whole_number("episodes", parse_value(episodes))
+    if save is not None and save.suffix.lower() != ".npz":
+        raise InputError(f"--save writes a .npz file: end the name {save} with .npz.")
+    if save is not None and save.exists():
+        raise InputError(f"{save} exists already: choose another name, or delete it.")
+    with jax.enable_x64(True):
+        mdp, origin = _draw(model, parse_options(option), zeta, seed, root_seed)
+    policies = {str(path): read_policy(path, mdp) for path in policy or []}
+    print(
+        origin, analysis.describe(mdp, budget, policies, value_bound, seconds=seconds), sep="\n\n"
+    )
+    if save is not None:
+        envs.save_model(mdp, save)
+        print(f"\nSaved the model as {save}.")
+
+
+def _draw(name: str, options: dict[str, Any], zeta: float, seed: int, root_seed: int) -> tuple:
+    """The model that a sweep would run, and a line that says which it is."""
+    from jaxlinrl import envs
+    from jaxlinrl.envs.checks import check_model, check_zeta
+    from jaxlinrl.sweeps import lookup, run_keys
+
+    check_zeta(zeta)
+    found = lookup.find_model(name, options, Path())
+    if isinstance(found, envs.MDP) and zeta == 0:
+        return found, name
+    family = envs.Perturbed(found) if isinstance(found, envs.MDP) else found
+    if not callable(family):
+        raise InputError(f"{name} must be an MDP or a family (key, zeta) -> MDP, not {family!r}.")
+    mdp = family(run_keys(root_seed, seed)[0], zeta)
+    check_model(mdp)
+    return mdp, f"{name}, drawn for seed {seed} at ζ = {zeta:g}"
