@@ -29,7 +29,7 @@ class State(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Eleanor(EllipsoidAgent):
-    """Greedy in the linear values that are most optimistic at the start, over all stages at once."""
+    """Greedy in linear values whose optimism at the start is maximised over all stages at once."""
 
     constraint: str = parameter(
         "ball",

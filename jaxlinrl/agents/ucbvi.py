@@ -20,8 +20,8 @@ class Counts(NamedTuple):
     """`[H, S, A]` int32."""
     rewards: Sum
     """`[H, S, A]`, the total observed."""
-    moves: Array
-    """`[H, S, A, S]` int32. In a bandit the last axis is empty."""
+    moves: Array | None
+    """`[H, S, A, S]` int32; None in a bandit."""
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +43,7 @@ class UCBVI(Agent):
         return Counts(
             jnp.zeros(shape, jnp.int32),
             Sum.of(jnp.zeros(shape, real())),
-            jnp.zeros((*shape, problem.next_states), jnp.int32),
+            jnp.zeros((*shape, problem.states), jnp.int32) if problem.next_states else None,
         )
 
     def plan(self, problem: Problem, state: Counts, start: Array, key: Array) -> Table | Counts:
@@ -67,21 +67,22 @@ class UCBVI(Agent):
         def step(stage: Array, counts: Counts) -> Counts:
             s, a, reward = take((episode.states, episode.actions, episode.rewards), stage)
             visits, rewards, moves = take(counts, stage, s, a)
-            arrived = jnp.arange(len(moves), dtype=jnp.int32) == take(episode.states, stage + 1)
-            return put(
-                counts, Counts(visits + 1, rewards.plus(reward), moves + arrived), stage, s, a
-            )
+            if moves is not None:
+                moves += jnp.arange(len(moves), dtype=jnp.int32) == take(episode.states, stage + 1)
+            return put(counts, Counts(visits + 1, rewards.plus(reward), moves), stage, s, a)
 
         return forward(problem.horizon, step, state)
 
-    def _backup(self, problem: Problem, counts: Counts, next_values: Array) -> Table:
+    def _backup(self, problem: Problem, counts: Counts, next_values: Array | None) -> Table:
         """The best of each row of actions, from counts `[..., A]`."""
         visits = as_real(jnp.maximum(counts.visits, 1))
-        total = counts.rewards.value + project(as_real(counts.moves), next_values)
+        total = counts.rewards.value
+        if counts.moves is not None and next_values is not None:
+            total += project(as_real(counts.moves), next_values)
         q = jnp.minimum(total / visits + self.beta / jnp.sqrt(visits), problem.horizon)
         return Table(*first_max(jnp.where(counts.visits > 0, q, problem.horizon), -1))
 
     def _decide(self, problem: Problem, plan: Table | Counts, stage: Array, s: Array) -> Table:
         if isinstance(plan, Table):
             return take(plan, stage, s)
-        return self._backup(problem, take(plan, 0, s), jnp.zeros(0, real()))
+        return self._backup(problem, take(plan, 0, s), None)

@@ -32,7 +32,7 @@ def _unit(vectors: Array) -> Array:
 
 
 def ascent_with_dilation(scales: Array) -> Any:
-    """An optax transformation from gradients `[H, d, N]` to uphill steps, at first `scales` `[H]`."""
+    """From gradients `[H, d, N]` to uphill steps, whose first lengths are `scales` `[H]`."""
     import optax  # slow to import, and only ELEANOR needs it
 
     def init(offsets: Any) -> Dilation:

@@ -1,5 +1,7 @@
 """An approximate solver for ELEANOR's planning program, which is not convex."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,8 @@ from jax.typing import ArrayLike
 from jaxlinrl._base.errors import whole_number
 from jaxlinrl._base.loops import forward, put, take, when
 from jaxlinrl._base.numerics import as_real, at_least, cast_floats, first_max, real
-from jaxlinrl.kernels.bounded import search_within_bounds, within_bounds
+from jaxlinrl.kernels.bounded_search import search_within_bounds
+from jaxlinrl.kernels.bounds import FAR, contains
 from jaxlinrl.kernels.program import (
     OptimisticPlan,
     Program,
@@ -26,11 +29,11 @@ from jaxlinrl.kernels.program import (
 from jaxlinrl.kernels.ridge import RidgeFit
 
 STARTS = 32
-STEPS = 10
+STEPS = 16
 
 # Step lengths, in radii. A long step lands on the best offsets for the current greedy actions;
 # short ones settle on the ridges where two actions tie.
-_FIRST_STEP, _LAST_STEP = 8.0, 0.1
+_FIRST_STEP, _LAST_STEP = 4.0, 0.05
 
 
 def _ascend(program: Program, bonuses: Array, starts: int, steps: int) -> tuple[Array, Array]:
@@ -41,34 +44,29 @@ def _ascend(program: Program, bonuses: Array, starts: int, steps: int) -> tuple[
     import optax  # slow to import, and no other agent needs it
 
     radii = put(program.radii, 0, 0)[:, None, None]
-    lengths = optax.exponential_decay(_FIRST_STEP, max(steps - 2, 1), _LAST_STEP / _FIRST_STEP)
-    optimizer = optax.chain(optax.scale_by_schedule(lengths))
+    lengths = optax.exponential_decay(_FIRST_STEP, max(steps - 1, 1), _LAST_STEP / _FIRST_STEP)
+    optimizer = optax.scale_by_schedule(lambda count: as_real(lengths(count)))
 
     def step(number: Array, carry: tuple) -> tuple:
         units, state, best_units, best_q = carry
         found, _ = back_up(program, radii * units)
         q = found.q + bonuses[:, None]
         value, actions = first_max(q)
-        # The starts are not candidates, so an offset that changes nothing ends as 0.
         better = (number > 0) & at_least(value, best_q.max(0))
         best_units = jnp.where(better[None, None], units, best_units)
         best_q = jnp.where(better[None], q, best_q)
-        actions = jnp.where(number < 2, openings, actions)
-        uphill = directions(gradient(program, found.actions, first_features(program, actions)))
-        updates, stepped = optimizer.update(uphill, state)
-        moved = optax.apply_updates(units, updates)
-        moved /= jnp.maximum(norms(moved), 1)
-        units = jnp.where((number == 0) | (norms(uphill) == 0), uphill, moved)
-        return (
-            units,
-            jax.tree.map(lambda a, b: jnp.where(number > 0, a, b), stepped, state),
-            best_units,
-            best_q,
-        )
+        # Each start tries its own first action before it follows the best one.
+        first = first_features(program, jnp.where(number < 2, openings, actions))
+        uphill = directions(gradient(program, found.actions, first))
+        updates, state = optimizer.update(uphill, state)
+        # A start only picks the first greedy actions, so an offset that changes nothing ends as 0.
+        origins = jnp.where((number > 0) & (norms(uphill) > 0), units, 0)
+        moved: Any = optax.apply_updates(origins, updates)
+        return moved / jnp.maximum(norms(moved), 1), state, best_units, best_q
 
     units = scattered(program, starts) * (jnp.arange(starts) > 0)[None, None]
     openings = leading_actions(bonuses + apply(program.first, program.coefficients[0, -1]), starts)
-    lowest = jnp.full((len(bonuses), starts), -jnp.finfo(real()).max / 2)
+    lowest = jnp.full((len(bonuses), starts), -FAR, real())
     carry = units, optimizer.init(units), jnp.zeros_like(units), lowest
     _, _, units, q = forward(steps + 1, step, carry)
     value, actions = first_max(q)
@@ -94,7 +92,7 @@ def _solve(program: Program, starts: int, steps: int) -> OptimisticPlan:
     if program.ball is None and program.box is None:
         return plan
     return when(
-        ~within_bounds(program, found.weights)[0],
+        ~contains(program, found.weights)[0],
         lambda _: search_within_bounds(program, offsets, q, starts, steps),
         plan,
     )
