@@ -91,7 +91,9 @@ def _figure(results: Results) -> "Figure":
     most = max(np.nanmax(np.abs(table["percent"])), 1)
     for ax, (kind, rows) in zip(maps, table.groupby("misspecify", sort=False), strict=True):
         colours = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
-        draw_grid(ax, rows, "zeta", "setting", "percent", "change in mean regret, %", **colours)
+        draw_grid(
+            ax, rows, "zeta", "setting", "percent", "change with the certificate, %", **colours
+        )
         ax.set(xlabel="misspecification ζ", ylabel="gamma, ridge", title=f"search: {kind}")
     ticks: list[str] = []
     for index, (kind, title) in enumerate(_KINDS.items()):
@@ -104,7 +106,7 @@ def _figure(results: Results) -> "Figure":
     check.set_yticks(range(len(ticks)), ticks, size=7)
     check.axvline(0, color="0.5", linewidth=0.8)
     check.set(title="fresh seeds", ylim=(len(ticks) - 0.5, -0.5))
-    finish(check, "change in mean regret with the certificate, %", "")
+    finish(check, "change in mean regret, %", "setting")
     return figure
 
 

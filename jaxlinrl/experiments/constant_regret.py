@@ -19,7 +19,7 @@ from jaxlinrl.experiments.measures import (
 )
 from jaxlinrl.experiments.study import Study
 from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
-from jaxlinrl.report.drawing import draw_points
+from jaxlinrl.report.drawing import draw_guide, draw_points
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.intervals import Estimate, estimate, resampled_means
 from jaxlinrl.report.style import finish
@@ -95,16 +95,14 @@ def _figure(results: Results) -> "Figure":
     for index, agent in enumerate((_CERT, _LSVI)):
         rows = _rows(results, agent, *_FEATURES)
         draw_points(axes[2], np.arange(2) + 0.06 * index - 0.03, rows, agent, index, "stopped")
-    axes[2].set_xticks(range(2), _FEATURES.values())
-    axes[2].set(xlim=(-0.4, 1.4), ylim=(-0.05, 1.05), title="no regret in the second half")
+    axes[2].set_xticks(range(2), ["UniSOFT", "not UniSOFT"])
+    axes[2].set(xlim=(-0.4, 1.4), ylim=(-0.05, 1.05), title="regret has stopped")
     finish(axes[2], "features", "share of runs")
     for ax, (option, (symbol, power)) in zip(axes[3:], _SIZES.items(), strict=True):
         rows, slope = _scaling(results, option)
         draw_points(ax, rows["size"], rows, f"slope {show(slope)}", 0, "value")
         bound = rows["value"].iloc[0] * (rows["size"] / rows["size"].iloc[0]) ** power
-        ax.loglog(rows["size"], bound, ":", color="0.3", label=f"the bound's slope, {power}")
-        ax.set_xticks(rows["size"], [f"{size:g}" for size in rows["size"]])
-        ax.set_xticks([], minor=True)
+        draw_guide(ax, rows["size"], bound, f"the bound's slope, {power}")
         finish(ax, symbol, "Cert-LSVI-UCB's plateau")
     return figure
 

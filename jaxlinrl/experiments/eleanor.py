@@ -19,7 +19,7 @@ from jaxlinrl.experiments.measures import (
 )
 from jaxlinrl.experiments.study import Study
 from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
-from jaxlinrl.report.drawing import draw_curves, draw_points
+from jaxlinrl.report.drawing import draw_curves, draw_guide, draw_points
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.style import finish
 
@@ -85,9 +85,7 @@ def _figure(results: Results) -> "Figure":
     finish(errors, "episode", "mean cumulative regret").set_title("told I, default constants")
     rows = _extra_rates(default)
     draw_points(rates, rows["zeta"], rows, "ELEANOR", 0, "value")
-    rates.loglog(rows["zeta"], rows["bound"], ":", color="0.2", label="the bound, H·√d·I")
-    rates.set_xticks(rows["zeta"], rows["zeta"].map("{:g}".format))
-    rates.set_xticks([], minor=True)
+    draw_guide(rates, rows["zeta"], rows["bound"], "the bound, H·√d·I")
     finish(rates, "inherent Bellman error I", "extra regret per episode")
     rates.set_title("the second half, beyond I = 0")
     best = report.best_settings(results["chain"])["agent"].tolist()

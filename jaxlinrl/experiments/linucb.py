@@ -20,7 +20,7 @@ from jaxlinrl.experiments.measures import (
 )
 from jaxlinrl.experiments.study import Study
 from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
-from jaxlinrl.report.drawing import draw_curves, draw_points
+from jaxlinrl.report.drawing import draw_curves, draw_guide, draw_points
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.slices import final_regret
 from jaxlinrl.report.style import finish
@@ -101,9 +101,7 @@ def _figure(results: Results) -> "Figure":
     for instance, (ax, x, label) in against.items():
         for index, (agent, rows) in enumerate(table.loc[[instance]].groupby("agent", sort=False)):
             draw_points(ax, rows[x], rows, str(agent), index)
-        ax.loglog(rows[x], rows["bound"], ":", color="0.2", label="lower bound")
-        ax.set_xticks(rows[x], rows[x].map("{:,g}".format))
-        ax.set_xticks([], minor=True)
+        draw_guide(ax, rows[x], rows["bound"], "lower bound")
         finish(ax, label, "LinUCB's mean final regret").set_title(f"{instance} bandit")
     draw_curves(combined, report.curves(results["combined"]), "mean")
     end = np.array(table.loc[["combined MDP"], ["episodes", "bound"]]).T

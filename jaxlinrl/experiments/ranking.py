@@ -64,7 +64,7 @@ def _figure(results: Results) -> "Figure":
     table = table[table["name"] != _FLOOR].round({"percent": 1})
     table["name"] = pd.Categorical(table["name"], table["name"].unique())
     table["problem"] = pd.Categorical(table["problem"], table["problem"].unique()[::-1])
-    figure, (ax,) = panels(1, 1, (9.0, 0.8 + 0.34 * table["problem"].nunique()))
+    figure, (ax,) = panels(1, 1, (9.0, max(0.8 + 0.34 * table["problem"].nunique(), 3.5)))
     label = "mean regret, % of uniform play's"
     draw_grid(ax, table, "name", "problem", "percent", label, cmap="Blues", vmin=0, vmax=100)
     ax.tick_params(axis="x", labelrotation=20)

@@ -49,6 +49,17 @@ def draw_points(
     ax.vlines(x, rows[low], rows[high], color=style["color"], linewidth=1)
 
 
+def draw_guide(ax: "Axes", x: pd.Series, y: pd.Series, label: str) -> None:
+    """A dotted line to compare with, on logarithmic scales with a tick at each `x`."""
+    from matplotlib.ticker import LogLocator
+
+    ax.loglog(x, y, ":", color="0.2", label=label)
+    ax.set_xticks(x, [f"{value:,g}" for value in x])
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.yaxis.set_major_formatter("{x:,g}")
+    ax.minorticks_off()
+
+
 def tick(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else plain(value)
 

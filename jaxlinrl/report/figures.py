@@ -34,11 +34,12 @@ def legend_below(figure: "Figure", handles: list, labels: list[str], title: str 
     """One legend under the panels, in as many columns as fit. The figure grows to hold it."""
     width, height = figure.get_size_inches()
     options: dict[str, Any] = {"fontsize": 9, "title_fontsize": 9, "handlelength": 3}
-    options |= {"loc": "outside lower center", "frameon": False, "title": title or None}
+    options |= {"loc": "outside lower center", "frameon": False}
     trial = figure.legend(handles, labels, **options)
     column = trial.get_window_extent().width / figure.dpi + 0.2
     trial.remove()
-    legend = figure.legend(handles, labels, ncols=max(int(width // column), 1), **options)
+    columns = max(int(width // column), 1)
+    legend = figure.legend(handles, labels, ncols=columns, title=title or None, **options)
     figure.set_size_inches(
         max(width, column), height + legend.get_window_extent().height / figure.dpi
     )

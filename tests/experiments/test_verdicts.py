@@ -1,0 +1,136 @@
+import math
+
+import pytest
+
+from jaxlinrl.experiments import STUDIES
+from jaxlinrl.experiments.verdicts import Verdict, every, some, within
+from jaxlinrl.report.intervals import Estimate
+from tests.experiments import synthetic
+from tests.experiments.synthetic import SWING
+
+YES, NO, UNSURE = Verdict
+
+
+def made_up(name, **knobs):
+    return getattr(synthetic, name.replace("-", "_"))(**knobs)
+
+
+@pytest.mark.parametrize(
+    ("ends", "verdict"),
+    [
+        ((0.1, 0.9), YES),
+        ((1.5, 2), NO),
+        ((0, 0), NO),
+        ((0, 0.5), UNSURE),
+        ((-1, 2), UNSURE),
+        ((math.nan, math.nan), UNSURE),
+    ],
+)
+def test_an_interval_decides_only_when_it_is_all_on_one_side(ends, verdict):
+    assert within(Estimate(0.5, *ends), 0, 1) == verdict
+
+
+@pytest.mark.parametrize(
+    ("parts", "all_hold", "one_holds"),
+    [
+        ([YES, YES], YES, YES),
+        ([YES, NO, UNSURE], NO, YES),
+        ([YES, UNSURE], UNSURE, YES),
+        ([NO, UNSURE], NO, UNSURE),
+        ([NO, NO], NO, NO),
+        ([], UNSURE, UNSURE),
+    ],
+)
+def test_verdicts_combine(parts, all_hold, one_holds):
+    assert (every(parts), some(parts)) == (all_hold, one_holds)
+
+
+# For each claim in turn: knobs under which it is not supported, then inconclusive.
+OTHER_WAYS = {
+    "poster": [
+        ({"default": 0.97}, {"default": 0.95 + 0.2 * SWING}),
+        ({"theory": 1.1}, {"theory": 0.95 + 0.2 * SWING}),
+        ({"unrounded": 0.9}, {"unrounded": 1.05 + 0.2 * SWING}),
+    ],
+    "constant-regret": [
+        ({"cert": 0.5}, {"cert": 0.85}),
+        ({"lsvi": 0.5}, {"lsvi": 0.85}),
+        ({"growth": 0.5}, {"growth": 0.25 + 0.1 * SWING}),
+        ({"slope": 3.6}, {"plateaus": 0.4}),
+    ],
+    "gap-map": [({"inside": 0.5}, {"inside": 0.85}), ({"outside": 1}, {"outside": 0.8})],
+    "certificate": [
+        ({"helps": 0.995}, {"helps": 1 + 0.5 * SWING}),
+        ({"hurts": 0.9}, {"hurts": 1 + 0.5 * SWING}),
+        ({"tuned": 1.1}, {"tuned": 1 + 0.5 * SWING}),
+    ],
+    "eleanor": [
+        ({"default": 0.7}, {"default": 0.6 + 0.1 * SWING}),
+        ({"theory": 1}, {"theory": 0.6 + 0.1 * SWING}),
+        ({"rate": 4.1}, {"rate": SWING}),
+        ({"chain": 1.2}, {"chain": 1.1 + 0.5 * SWING}),
+    ],
+    "linucb": [
+        ({"locked": 0.5}, {"control": 0.2}),
+        ({"ball": 0.95}, {"needle": 1 + 0.5 * SWING}),
+        ({"random": 1.1}, {"random": 1 + 0.5 * SWING}),
+    ],
+    "ranking": [({"second": 0.5}, {"second": 1.01 + 0.9 * SWING})],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "index"), [(name, i) for name in STUDIES for i in range(len(STUDIES[name].claims))]
+)
+def test_each_rule_can_fall_each_way(name, index):
+    claim = STUDIES[name].claims[index]
+    cases = {}, *OTHER_WAYS[name][index]
+    assert [claim.judge(made_up(name, **knobs)).verdict for knobs in cases] == [YES, NO, UNSURE]
+
+
+@pytest.mark.parametrize("instance", ["ball", "needle", "combined"])
+def test_each_lower_bound_is_the_papers(instance):
+    claim = STUDIES["linucb"].claims[1]
+    found = [claim.judge(made_up("linucb", **{instance: ratio})).verdict for ratio in (0.97, 1.03)]
+    assert found == [NO, YES]
+
+
+def test_the_line_is_drawn_from_each_models_measured_gap():
+    claim = STUDIES["gap-map"].claims[0]
+    found = [claim.judge(made_up("gap-map", measured=times)).verdict for times in (0.1, 1, 2)]
+    assert found == [UNSURE, YES, NO]
+
+
+@pytest.mark.parametrize(("failures", "verdict"), [(2, YES), (3, UNSURE)])
+def test_runs_that_are_not_ok_are_shown_and_too_many_decide_nothing(failures, verdict):
+    results = made_up("poster")
+    results["default"]["ok"][1, -1, :failures] = False
+    finding = STUDIES["poster"].claims[0].judge(results)
+    assert finding.verdict == verdict
+    assert f"not ok: {failures} of 40" in finding.evidence
+
+
+def test_the_certificates_extremes_are_checked_on_fresh_seeds():
+    study = STUDIES["certificate"]
+    search, base = study.tables(full=True)
+    chosen = study.follow_up(made_up("certificate"), base)
+    found = {
+        name: (table["model"]["misspecify"], table["zeta"], table["agents"]["with"]["gamma"])
+        for name, table in chosen.items()
+    }
+    assert found["helps-1"] == ("rewards", 1, 0.1)
+    assert found["hurts-1"] == ("rewards", 1, 0.3)
+    assert [found[f"tuned-{n}"] for n in "123"] == [("both", z, 0.3) for z in (1, 0.5, 0.25)]
+    used = {table.get("root_seed", 0) for table in search.values()}
+    assert not used & {table["root_seed"] for table in chosen.values()}
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_figures_are_labelled_and_whole(name):
+    figure = STUDIES[name].figure(made_up(name))
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*point) for point in figure.get_tightbbox().corners())
+    for ax in figure.axes:
+        assert ax.get_label() == "<colorbar>" or ax.get_xlabel()
+        assert ax.get_ylabel()
+        assert not ax.lines or ax.get_legend() or figure.legends
