@@ -1,5 +1,6 @@
 """The `jaxlinrl` command. Each command imports JAX only when it runs, so `--help` is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,7 +16,11 @@ from jaxlinrl.cli.inspect import inspect
 from jaxlinrl.cli.listing import listing
 from jaxlinrl.cli.merge import merge
 from jaxlinrl.cli.plot import plot
+from jaxlinrl.cli.reproduce import reproduce
 from jaxlinrl.cli.sweep import sweep
+
+# Importing and tracing make many objects and little garbage: Python's default costs 0.3 s.
+_OBJECTS_PER_COLLECTION = 100_000
 
 app = typer.Typer(
     add_completion=False,
@@ -27,6 +32,7 @@ app = typer.Typer(
 app.command()(sweep)
 app.command()(plot)
 app.command()(merge)
+app.command()(reproduce)
 app.command()(inspect)
 app.command("list")(listing)
 
@@ -66,6 +72,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main() -> None:
     """Run the command line. Bad input and failed file operations end in one line, and status 1."""
     _cache_compilations()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     warnings.showwarning = _show_warning
     # A scheduler's request to stop saves the work in progress, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -114,17 +116,28 @@ def sweep(
         raise typer.Exit(130) from None
 
 
-def _connect(address: str | None) -> contextlib.AbstractContextManager:
+@contextlib.contextmanager
+def _connect(address: str | None) -> Iterator[Any]:
+    """A Dask client, or None without an address."""
     if address is None:
-        return contextlib.nullcontext()
+        yield None
+        return
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'jaxlinrl[dask]'.") from None
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}.") from None
+    try:
+        with client:
+            yield client
+    except (KilledWorker, CancelledError):
+        raise InputError(
+            f"The cluster at {address} lost its scheduler, or one batch's worker again and again: "
+            "see its logs. The same command resumes."
+        ) from None
 
 
 def _preview(

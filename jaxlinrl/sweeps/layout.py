@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.simulation.schedule import report_points
-from jaxlinrl.sweeps.legs import Values
+from jaxlinrl.sweeps.legs import RESERVED, Values
 from jaxlinrl.sweeps.record import Record
 from jaxlinrl.sweeps.settings import FollowsZeta
 
@@ -19,7 +19,6 @@ Reader = Callable[[int, range], Values]
 """Gives the results of a range of a group's runs."""
 
 _RUN_DIMS = ("agent", "zeta", "seed")
-_RESERVED = (*_RUN_DIMS, "episode", "name", "algorithm", "model")
 
 
 def group_members(record: Record) -> list[list[int]]:
@@ -71,7 +70,7 @@ class Layout:
         unit = name.partition("_per_")[2]
         if name == "regret":
             dims = ["episode"]
-        elif len(dims) == 1 and unit and unit not in {*_RESERVED, *names}:
+        elif len(dims) == 1 and unit and unit not in {*RESERVED, *names}:
             dims = [unit]
         for dim, lengths in zip(dims, zip(*shapes, strict=True), strict=True):
             self.sizes[dim] = max(self.sizes.get(dim, 0), *lengths)
@@ -114,21 +113,11 @@ class Layout:
             "name": ("agent", [agent["name"] for agent in agents]),
             "algorithm": ("agent", [_class_name(agent["type"]) for agent in agents]),
         }
-        taken = {*_RESERVED, *coordinates, *self.variables}
+        taken = {*RESERVED, *coordinates, *self.variables}
         for name, column in _hyperparameters(agents).items():
             coordinates[f"agent_{name}" if name in taken else name] = "agent", column
         variables = {name: (self.variables[name].dims, value) for name, value in values.items()}
         return xarray.Dataset(variables, coordinates, attributes)
-
-
-def check_diagnostic_names(values: Values) -> None:
-    """Raise `InputError` for a diagnostic that results could not hold under its name."""
-    for name in values:
-        if not isinstance(name, str) or not name.isidentifier() or name in _RESERVED:
-            raise InputError(
-                f"A diagnostic cannot be called {name!r}: use letters, digits and underscores, "
-                f"and none of {', '.join(_RESERVED)}."
-            )
 
 
 def _class_name(path: str) -> str:

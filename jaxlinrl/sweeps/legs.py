@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxlinrl._base.errors import InputError
 from jaxlinrl.simulation.loops import Progress
 from jaxlinrl.sweeps.experiment import Group
 from jaxlinrl.sweeps.program import Batch, Program
@@ -15,6 +16,9 @@ from jaxlinrl.sweeps.states import States, capture, restore
 
 Values = dict[str, np.ndarray]
 """The results of consecutive runs by name, each `[runs, ...]`."""
+
+RESERVED = ("agent", "zeta", "seed", "episode", "name", "algorithm", "model")
+"""Names that results use for other things than variables."""
 
 _CALL_SECONDS = 0.5
 _MOST_GROWTH = 64
@@ -82,6 +86,7 @@ def play_leg(group: Group, job: Job, seconds: float, remote: bool, keep_states: 
             pace = pace.after(stop - first, time.monotonic() - began)
             if stop == group.episodes or time.monotonic() >= deadline:
                 break
+        _check_names(run.diagnostics)
         values = None
         if stop == group.episodes:
             named = {"regret": run.regret, "ok": run.ok, **run.diagnostics}
@@ -96,6 +101,16 @@ def play_leg(group: Group, job: Job, seconds: float, remote: bool, keep_states: 
             played=int(played.sum(dtype=np.int64)),
             values=values,
         )
+
+
+def _check_names(diagnostics: dict) -> None:
+    """Raise `InputError` for a diagnostic that results could not hold under its name."""
+    for name in diagnostics:
+        if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
+            raise InputError(
+                f"A diagnostic cannot be called {name!r}: use letters, digits and underscores, "
+                f"and none of {', '.join(RESERVED)}."
+            )
 
 
 def _begin(group: Group, job: Job) -> tuple[Program, Batch, Progress]:

@@ -1,5 +1,6 @@
 """The models of a sweep's runs: one fixed MDP, or draws from a family."""
 
+import copy
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -29,9 +30,7 @@ def _to_host(tree: Any) -> Any:
 
 
 def _as_pytree(family: Family) -> Any:
-    if not jax.tree_util.all_leaves([family]):
-        return family
-    return jax.tree_util.Partial(family if isinstance(family, Hashable) else family.__call__)
+    return jax.tree_util.Partial(family) if jax.tree_util.all_leaves([family]) else family
 
 
 def _call(family: Family, key: jax.Array, zeta: jax.Array) -> MDP:
@@ -55,7 +54,12 @@ class Models:
             )
         if self.fixed:
             check_model(model)
-        self._model = model if jax.tree_util.all_leaves([model]) else _to_host(model)
+        if not jax.tree_util.all_leaves([model]):
+            self._model = _to_host(model)
+        elif isinstance(model, Hashable):
+            self._model = model
+        else:  # it may have changed since it was last compiled
+            self._model = copy.copy(model).__call__
         self._root_seed = np.uint32(root_seed)
         self._at_once = 1 if self.fixed else self._draws_at_once()
 

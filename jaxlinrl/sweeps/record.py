@@ -24,6 +24,8 @@ Record = dict[str, Any]
 
 FORMAT_VERSION = 1
 
+_MOST_LISTED = 1_000
+
 
 def describe(experiment: Experiment) -> Record:
     """All that decides the results. Equal records mean equal results."""
@@ -46,11 +48,13 @@ def describe(experiment: Experiment) -> Record:
 
 
 def _is_ours(cls: Any) -> bool:
-    return cls.__module__.startswith("jaxlinrl.")
+    return str(cls.__module__).startswith("jaxlinrl.")
 
 
 def _import_path(thing: Any) -> str:
     named = thing if hasattr(thing, "__qualname__") else type(thing)
+    if named is not thing and not dataclasses.is_dataclass(thing):
+        return f"<a {named.__qualname__}>"
     return named.__name__ if _is_ours(named) else f"{named.__module__}:{named.__qualname__}"
 
 
@@ -70,7 +74,11 @@ def _object(thing: Any, without: str = "") -> Record:
 def _plain(value: Any, kind: type | None = None) -> Any:
     if isinstance(value, FollowsZeta):
         return repr(value)
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return {"object": _plain(jax.random.key_data(value))}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
+        if value.size > _MOST_LISTED:
+            return {"object": _fingerprint(value, np.float64)}
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]

@@ -12,7 +12,6 @@ import jax
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.sweeps.experiment import Group
-from jaxlinrl.sweeps.layout import check_diagnostic_names
 from jaxlinrl.sweeps.legs import Job, Pace, Values
 from jaxlinrl.sweeps.states import States
 from jaxlinrl.sweeps.workers import Cluster, Threads
@@ -105,7 +104,6 @@ class Runner:
 
     def _save(self, job: Job) -> None:
         if job.values is not None:
-            check_diagnostic_names(job.values)
             self._store.add(job.group, job.runs, job.values, job.saved[0] if job.saved else None)
         elif job.played:
             self._store.checkpoint(job.group, lambda: job.states(self._groups[job.group]))

@@ -74,26 +74,34 @@ class Grid:
         _check_count(math.prod(map(len, values.values())))
         settings = []
         for combination in itertools.product(*values.values()):
-            point = dict(zip(values, combination, strict=True))
-            words = ", ".join(f"{name}={spell(value)}" for name, value in point.items())
+            point = {name: value for name, (_, value) in zip(values, combination, strict=True)}
+            words = ", ".join(word for word, _ in combination)
             settings.append((f"({words})" if point else "", make(**point)))
         return cls(tuple(settings))
 
 
 def tidy(value: Any) -> Any:
     """A Python value for a NumPy or JAX scalar, without the noise of sums like 0.1 + 0.2."""
-    if getattr(value, "ndim", None) == 0:
-        value = np.asarray(value)
-        value = float(str(value)) if value.dtype.kind == "f" else value.item()
-    return float(f"{value:.14g}") + 0.0 if isinstance(value, float) else value
+    if not isinstance(value, float) and getattr(value, "ndim", None) != 0:
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind != "f":
+        return array.item()
+    kind = np.finfo(array.dtype)
+    short = float(f"{array:.{kind.precision * 5 // 6}g}") + 0.0
+    return short if math.isclose(short, array, rel_tol=4 * kind.eps) else float(array)
 
 
-def _axis(name: str, axis: Any) -> list[Any]:
+def _axis(name: str, axis: Any) -> list[tuple[str, Any]]:
+    """Each value with its label, which has four digits if those tell the values apart."""
     several = isinstance(axis, Iterable) and not isinstance(axis, str) and getattr(axis, "ndim", 1)
     values = [tidy(value) for value in (axis if several else [axis])]
     if not values:
         raise InputError(f"The grid over {name} is empty: give it at least one value.")
-    return values
+    words = [spell(float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v) for v in values]
+    if len(set(words)) < len(words):
+        words = [spell(value) for value in values]
+    return [(f"{name}={word}", value) for word, value in zip(words, values, strict=True)]
 
 
 def _check_count(count: int) -> None:
