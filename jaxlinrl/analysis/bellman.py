@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl.analysis.fits import Bounds, Clock, Rows
+from jaxlinrl.analysis.fits import Bounds, Clock
+from jaxlinrl.analysis.rows import Rows
 from jaxlinrl.analysis.stages import DEFAULT_SECONDS, Model, Stage, prepare
 from jaxlinrl.analysis.zeta import kernel_error
 from jaxlinrl.envs.mdp import MDP

@@ -15,10 +15,7 @@ from scipy.optimize import linprog
 
 from jaxlinrl._base.errors import InputError
 
-_MOST_PROGRAM_ENTRIES = 400_000
-_MOST_SCANNED_ENTRIES = 300_000_000
-_CHUNK_ENTRIES = 2_000_000
-_PROBES = 3
+MOST_PROGRAM_ENTRIES = 400_000
 
 
 class Bounds(NamedTuple):
@@ -99,7 +96,7 @@ def fit_maximum(basis: Any, target: np.ndarray, tolerance: float, clock: Clock) 
     while True:
         # The dual program has k + 1 constraints, which the simplex method solves much sooner.
         columns, ones = sparse.csr_array(basis[active] * stretch).T, np.ones((1, len(active)))
-        solved = columns.nnz <= _MOST_PROGRAM_ENTRIES and clock.minimize(
+        solved = columns.nnz <= MOST_PROGRAM_ENTRIES and clock.minimize(
             np.concatenate([-rest[active], rest[active]]) / scale,
             A_eq=sparse.bmat([[columns, -columns], [ones, ones]]),
             b_eq=np.eye(1, rank + 1, rank)[0],
@@ -124,83 +121,3 @@ def fit_maximum(basis: Any, target: np.ndarray, tolerance: float, clock: Clock) 
     ]
     witness = max(witnesses, key=lambda w: w @ rest)
     return Fit(best, Bounds(float(min(witness @ rest, upper)), float(upper)), witness)
-
-
-class Rows(NamedTuple):
-    """An `[n, m]` matrix as left·right + rest, where `rest` is sparse. No entry is negative."""
-
-    left: np.ndarray
-    right: np.ndarray
-    rest: Any
-
-    def times(self, values: np.ndarray) -> np.ndarray:
-        """`[m]` gives `[n]`."""
-        return self.left @ (self.right @ values) + self.rest @ values
-
-    def weighted(self, weights: np.ndarray) -> np.ndarray:
-        """`[n]` gives `[m]`."""
-        return (weights @ self.left) @ self.right + weights @ self.rest
-
-    def columns(self, chosen: slice) -> np.ndarray:
-        """Some columns, dense."""
-        return self.left @ self.right[:, chosen] + self.rest[:, chosen].toarray()
-
-
-def fit_rows(basis: Any, rows: Rows, tolerance: float, clock: Clock) -> Bounds:
-    """The least, over `[k, m]` weights, of the largest L1 norm of a row of basis·weights − rows."""
-    (count, rank), width = basis.shape, rows.rest.shape[1]
-    if rank == count or width == 0:
-        return Bounds(0.0, 0.0)
-    unfitted = np.abs(residual(basis, rows.left)) @ rows.right.sum(1) + rows.rest.sum(1)
-    upper = min(rows.times(np.ones(width)).max(), unfitted.max())
-    if upper > tolerance:
-        upper = min(upper, _least_squares_error(basis, rows, clock))
-    if upper <= tolerance:
-        return Bounds(0.0, 0.0)
-    # Summing each row's errors with signs cannot give more than their L1 norm.
-    lower = 0.0
-    for signs in np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, width)):
-        lower = max(lower, fit_maximum(basis, rows.times(signs), tolerance, clock).error.lower)
-        if (bounds := Bounds(min(lower, float(upper)), float(upper))).exact:
-            return bounds
-    entries = basis.nnz if sparse.issparse(basis) else basis.size
-    if (entries + 4 * count) * width <= _MOST_PROGRAM_ENTRIES:
-        return _row_program(basis, rows.columns(slice(None)), clock) or bounds
-    return bounds
-
-
-def _least_squares_error(basis: Any, rows: Rows, clock: Clock) -> float:
-    count, width = rows.rest.shape
-    if count * width > _MOST_SCANNED_ENTRIES:
-        return np.inf
-    errors, step = np.zeros(count), max(1, _CHUNK_ENTRIES // count)
-    for first in range(0, width, step):
-        if count * width > _CHUNK_ENTRIES and not clock.left:
-            return np.inf
-        errors += np.abs(residual(basis, rows.columns(slice(first, first + step)))).sum(1)
-    return errors.max()
-
-
-def _row_program(basis: Any, table: np.ndarray, clock: Clock) -> Bounds | None:
-    """The variables are the weights, each entry's error above and below, and the largest norm."""
-    (count, width), free = table.shape, basis.shape[1] * table.shape[1]
-    fitted = sparse.kron(sparse.csr_array(basis * count**0.5), sparse.eye(width))
-    each, sums = sparse.eye(table.size), sparse.kron(sparse.eye(count), np.ones((1, width)))
-    program = sparse.bmat(
-        [[fitted, each, -each, None], [None, sums, sums, -np.ones((count, 1))]], "csr"
-    )
-    variables = program.shape[1]
-    solved = clock.minimize(
-        np.eye(1, variables, variables - 1)[0],
-        "highs-ipm",
-        A_eq=program[: table.size],
-        b_eq=table.ravel(),
-        A_ub=program[table.size :],
-        b_ub=np.zeros(count),
-        bounds=[(None, None)] * free + [(0, None)] * (variables - free),
-    )
-    if solved is None:
-        return None
-    weights = solved.x[:free].reshape(-1, width) * count**0.5
-    reached = float(np.abs(basis @ weights - table).sum(1).max())
-    return Bounds(min(float(solved.fun), reached), reached)

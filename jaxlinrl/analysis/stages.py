@@ -10,7 +10,8 @@ from scipy import sparse
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import is_traced
-from jaxlinrl.analysis.fits import Bounds, Clock, Fit, Rows, fit_maximum, fit_rows
+from jaxlinrl.analysis.fits import Bounds, Clock, Fit, fit_maximum
+from jaxlinrl.analysis.rows import Rows, fit_rows
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.matrices import kernel_factors, kernel_stages, stage_of
 from jaxlinrl.envs.mdp import MDP

@@ -100,6 +100,8 @@ def read_transitions(path: File, horizon: int | None, initial: Any) -> tuple[MDP
 def _start(initial: Any, states: tuple[str, ...], acting: np.ndarray) -> np.ndarray:
     if initial is None:
         return acting / acting.sum()
+    if not isinstance(initial, Mapping) and np.ndim(initial):
+        raise InputError("initial must be a state's name, or a mapping of names to probabilities.")
     start = np.zeros(len(states))
     for name, chance in initial.items() if isinstance(initial, Mapping) else [(initial, 1)]:
         if str(name) not in states:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -24,6 +25,7 @@ File = str | os.PathLike | IO[bytes]
 _DENSE = ("features", "transitions", "rewards")
 _FACTORED = ("features", "mixture", "anchors", "rewards")
 _OPTIONAL = ("horizon", "initial", "reward_noise", "state_names", "action_names")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError)
 
 
 def save_model(mdp: MDP, file: File) -> None:
@@ -34,12 +36,11 @@ def save_model(mdp: MDP, file: File) -> None:
     staged |= (
         {"transitions": kernel.probabilities} if isinstance(kernel, Dense) else kernel._asdict()
     )
-    arrays: dict[str, Any] = {
-        name: np.asarray(array)[0] if array.shape[:1] == (1,) else array
-        for name, array in staged.items()
-    }
+    # The arrays that no model can lack go last, so that a file that lost its end is refused.
+    arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
     arrays |= {name: getattr(mdp, name) for name in _OPTIONAL if getattr(mdp, name) is not None}
-    arrays["format_version"] = FORMAT_VERSION
+    for name, array in reversed(staged.items()):
+        arrays[name] = np.asarray(array)[0] if array.shape[:1] == (1,) else array
     if not isinstance(file, str | os.PathLike):
         np.savez_compressed(file, **arrays)
         return
@@ -65,7 +66,7 @@ def load_model(file: File, horizon: int | None = None) -> MDP:
             return _build(_read(archive), horizon)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{name} is not a whole .npz file ({error}): write it again with envs.save_model."
         ) from None

@@ -1,0 +1,48 @@
+"""Small models, and plain NumPy versions of what the library computes."""
+
+import jax
+import numpy as np
+
+
+def draw(family, zeta=0.0, seed=0):
+    """One model of a family, in float64."""
+    with jax.enable_x64(True):
+        return family(jax.random.key(seed), float(zeta))
+
+
+def random_arrays(seed, states=3, actions=2, dim=2, stages=()):
+    """Features, transitions and rewards with no structure."""
+    random = np.random.default_rng(seed)
+    features = random.uniform(-1, 1, (*stages, states, actions, dim)) / dim**0.5
+    transitions = random.dirichlet(np.ones(states), (*stages, states, actions))
+    return features, transitions, random.random((*stages, states, actions))
+
+
+def tables(mdp):
+    """A model's features, transitions and rewards at every stage."""
+    return np.asarray(mdp.features), np.asarray(mdp.dense_transitions()), np.asarray(mdp.rewards)
+
+
+def optimal_q(mdp):
+    _, transitions, rewards = tables(mdp)
+    q, values = np.zeros(rewards.shape), np.zeros(mdp.states)
+    for stage in reversed(range(mdp.horizon)):
+        q[stage] = rewards[stage] + transitions[stage] @ values
+        values = q[stage].max(1)
+    return q
+
+
+def start_value(mdp):
+    return np.asarray(mdp.initial).mean(0) @ optimal_q(mdp)[0].max(1)
+
+
+def assert_same_model(first, second, atol=0.0):
+    assert (first.horizon, first.state_names, first.action_names) == (
+        second.horizon,
+        second.state_names,
+        second.action_names,
+    )
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for ours, theirs in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
+        assert ours.shape == theirs.shape
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol)

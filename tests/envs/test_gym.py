@@ -1,0 +1,112 @@
+"""Models from Gymnasium, against pymdptoolbox."""
+
+from types import SimpleNamespace
+
+import gymnasium
+import mdptoolbox.mdp
+import numpy as np
+import pytest
+
+from jaxlinrl import InputError, envs
+from jaxlinrl.envs.catalog import open_model
+from tests.envs.models import start_value, tables
+
+HORIZON = 20
+
+
+def newest(name):
+    return max(known for known in gymnasium.registry if known.startswith(f"{name}-v"))
+
+
+def toolbox_values(table):
+    """`[H, S]` optimal values, where ending an episode leads to one extra state that absorbs."""
+    states, actions = len(table), len(table[0])
+    moves, rewards = np.zeros((actions, states + 1, states + 1)), np.zeros((states + 1, actions))
+    moves[:, states, states] = 1
+    for s in range(states):
+        for a in range(actions):
+            for chance, following, reward, ends in table[s][a]:
+                moves[a, s, states if ends else following] += chance
+                rewards[s, a] += chance * reward
+    solver = mdptoolbox.mdp.FiniteHorizon(moves, rewards, 1, HORIZON)
+    solver.run()
+    return solver.V[:states, :HORIZON].T
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("FrozenLake", {"map_name": "4x4", "is_slippery": True}),
+        ("FrozenLake", {"map_name": "8x8", "is_slippery": True}),
+        ("CliffWalking", {}),
+        ("Taxi", {}),
+    ],
+)
+def test_solve_agrees_with_pymdptoolbox(x64, name, arguments):
+    env = gymnasium.make(newest(name), **arguments)
+    mdp, core = envs.from_gymnasium(env, HORIZON), env.unwrapped
+    values = np.asarray(envs.solve(mdp).v)
+    assert (mdp.states, mdp.dim) == (len(core.P), len(core.P) * mdp.actions)
+
+    moves = np.asarray(mdp.transitions.probabilities)[0].transpose(1, 0, 2)
+    same = mdptoolbox.mdp.FiniteHorizon(moves, np.asarray(mdp.stage_rewards)[0], 1, HORIZON)
+    same.run()
+    np.testing.assert_allclose(values, same.V[:, :HORIZON].T, atol=1e-12)
+    starts = core.initial_state_distrib > 0
+    np.testing.assert_allclose(values[:, starts], toolbox_values(core.P)[:, starts], atol=1e-12)
+    if name == "Taxi":
+        assert core.initial_state_distrib @ values[0] == pytest.approx(7.93, abs=0.005)
+
+
+def test_rescaling_shifts_the_absorbing_state_too():
+    name = f"gym:{newest('CliffWalking')}"
+    assert start_value(open_model(name)) == pytest.approx(-13)
+    assert start_value(open_model(name, {"rescale": True})) == pytest.approx((20 * 100 - 13) / 100)
+
+
+def test_a_state_that_only_sometimes_ends_the_episode_gets_an_added_end():
+    table = {0: {0: [(0.5, 0, 1.0, True), (0.5, 0, 1.0, False)]}}
+    with pytest.warns(UserWarning, match="uniformly random state"):
+        mdp = envs.from_gymnasium(SimpleNamespace(P=table), horizon=3)
+    assert (mdp.states, start_value(mdp)) == (2, 1.75)
+
+
+def test_options_reach_gymnasium_and_the_model():
+    options = {"is_slippery": False, "horizon": 6, "features": "aggregated", "groups": 4}
+    family = open_model("gym:FrozenLake-v1", options | {"misspecify": "rewards", "reward_noise": 2})
+    assert (family.misspecify, float(family.mdp.reward_noise)) == ("rewards", 2)
+    assert start_value(family.mdp) == 1
+    np.testing.assert_array_equal(tables(family.mdp)[0][0, :, 0].argmax(-1), np.arange(16) // 4 * 4)
+
+
+def test_features_come_from_a_table_of_numbered_states(tmp_path):
+    rows = [f"{s},{a},{s / 20},{a / 10}" for s in range(16) for a in range(4)]
+    (tmp_path / "f.csv").write_text("\n".join(["state,action,x,y", *reversed(rows)]))
+    mdp = open_model("gym:FrozenLake-v1", {"features": str(tmp_path / "f.csv")})
+    assert tables(mdp)[0][0, 11, 3].tolist() == [0.55, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("FrozenLak-v1", {}, "Gymnasium cannot make FrozenLak-v1"),
+        ("CartPole-v1", {}, "has no transition table"),
+        ("FrozenLake-v1", {"horizn": 5}, "Did you mean 'horizon'"),
+        ("FrozenLake-v1", {"slippery": False}, "Did you mean 'is_slippery'"),
+        ("FrozenLake-v1", {"map_name": "5x5"}, "cannot make FrozenLake-v1 with .*5x5"),
+        ("FrozenLake-v1", {"features": "onehot"}, "Did you mean 'one-hot'"),
+        ("FrozenLake-v1", {"features": "low-rank"}, "features=low-rank and dim= go together"),
+        ("FrozenLake-v1", {"dim": 3}, "features=low-rank and dim= go together"),
+        ("FrozenLake-v1", {"initial": 3}, "initial is for CSV models"),
+        ("FrozenLake-v1", {"horizon": 0}, "horizon must be at least 1"),
+    ],
+)
+def test_bad_options_get_one_message(name, options, message):
+    with pytest.raises(InputError, match=message):
+        open_model(f"gym:{name}", options)
+
+
+@pytest.mark.parametrize("outcomes", [[(1.0, 0, 0.0)], [(1.0, 7, 0.0, False)]])
+def test_a_malformed_table_is_refused(outcomes):
+    with pytest.raises(InputError, match=r"P\[s\]\[a\] must be a list of"):
+        envs.from_gymnasium(SimpleNamespace(P={0: {0: outcomes}}))
