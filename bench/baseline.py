@@ -47,7 +47,9 @@ def prepare(
     loops = compiled_loop.build(family.states, family.actions, family.horizon, family.dim)
     with jax.enable_x64(True):
         models = _models(family, zetas, seeds)
-        settings = [(loops[type(a).__name__], _constants(a, family, episodes)) for a in agents.values()]
+        settings = [
+            (loops[type(a).__name__], _constants(a, family, episodes)) for a in agents.values()
+        ]
     runs = [(loop, model, constants) for loop, constants in settings for model in models]
 
     def run() -> np.ndarray:

@@ -132,18 +132,31 @@ def build(S: int, A: int, H: int, d: int) -> dict[str, Callable]:
         phi, rewards, kernel, cumulative, starts, gaps, seed = model
         kernel, cumulative = _fixed(kernel, (H, S, A, S)), _fixed(cumulative, (H, S, A, S))
         rewards, gaps = _fixed(rewards, (H, S, A)), _fixed(gaps, (H, S, A))
-        return _fixed(phi, (S, A, d)), rewards, kernel, cumulative, _fixed(starts, (S,)), gaps, _fixed(seed, (2,))
+        return (
+            _fixed(phi, (S, A, d)),
+            rewards,
+            kernel,
+            cumulative,
+            _fixed(starts, (S,)),
+            gaps,
+            _fixed(seed, (2,)),
+        )
 
     @inlined
     def fix_scratch(common: tuple) -> tuple:
         v, q, alive, values, loss, policy = common
         values, loss = _fixed(values, (H + 1, S)), _fixed(loss, (H + 1, S))
-        return _fixed(v, (d,)), _fixed(q, (A,)), _fixed(alive, (A,)), values, loss, _fixed(policy, (H, S))
+        return (
+            _fixed(v, (d,)),
+            _fixed(q, (A,)),
+            _fixed(alive, (A,)),
+            values,
+            loss,
+            _fixed(policy, (H, S)),
+        )
 
     @inlined
-    def fill_widths(
-        inverse: Array, phi: Array, step: float, widths: Array, rounded: Array
-    ) -> None:
+    def fill_widths(inverse: Array, phi: Array, step: float, widths: Array, rounded: Array) -> None:
         for i in range(d):
             for j in range(d):
                 value = inverse[i, j]
@@ -156,13 +169,19 @@ def build(S: int, A: int, H: int, d: int) -> dict[str, Callable]:
                 widths[s, a] = np.sqrt(max(square, 0.0))
 
     @compiled
-    def cert_loop(model: tuple, K: int, scales: Array, steps: Array, certify: bool, work: tuple) -> float:
+    def cert_loop(
+        model: tuple, K: int, scales: Array, steps: Array, certify: bool, work: tuple
+    ) -> float:
         phi, rewards, kernel, cumulative, starts, gaps, seed = fix_model(model)
         inverse, moments, widths, stale, w, rounded, joins, common = work
         target, q, alive, values, loss, policy = fix_scratch(common)
         P = len(scales)
         inverse, moments = _fixed(inverse, (H, P, d, d)), _fixed(moments, (H, P, S + 1, d))
-        widths, w, rounded = _fixed(widths, (H, P, S, A)), _fixed(w, (P, d)), _fixed(rounded, (d, d))
+        widths, w, rounded = (
+            _fixed(widths, (H, P, S, A)),
+            _fixed(w, (P, d)),
+            _fixed(rounded, (d, d)),
+        )
         joins = _fixed(joins, (H, S))
         limit, regret = 0, 0.0
         for k in range(1, K + 1):
@@ -175,13 +194,21 @@ def build(S: int, A: int, H: int, d: int) -> dict[str, Callable]:
                     lower, upper, precision, phase = 0.0, float(H), 0.5, 0
                     while phase < max(limit, 1):
                         if phase == fitted:
-                            backup(inverse[h, phase], moments[h, phase], values[h + 1], target, w[phase])
+                            backup(
+                                inverse[h, phase],
+                                moments[h, phase],
+                                values[h + 1],
+                                target,
+                                w[phase],
+                            )
                             step = steps[phase]
                             if step > 0:
                                 for i in range(d):
                                     w[phase, i] = step * np.rint(w[phase, i] / step)
                             if stale[h, phase]:
-                                fill_widths(inverse[h, phase], phi, steps[phase], widths[h, phase], rounded)
+                                fill_widths(
+                                    inverse[h, phase], phi, steps[phase], widths[h, phase], rounded
+                                )
                                 stale[h, phase] = False
                             fitted += 1
                         for a in range(A):
@@ -212,7 +239,9 @@ def build(S: int, A: int, H: int, d: int) -> dict[str, Callable]:
                 a, phase = policy[h, s], joins[h, s]
                 t = draw(cumulative[h, s, a], _uniform(seed, k, h + 1))
                 if phase >= 0:
-                    learn(inverse[h, phase], moments[h, phase], phi[s, a], rewards[h, s, a], t, target)
+                    learn(
+                        inverse[h, phase], moments[h, phase], phi[s, a], rewards[h, s, a], t, target
+                    )
                     stale[h, phase] = True
                 s = t
         return regret
@@ -252,7 +281,9 @@ def build(S: int, A: int, H: int, d: int) -> dict[str, Callable]:
         return np.zeros(d), np.zeros(A), np.ones(A, np.bool_), *tables
 
     @compiled
-    def cert(model: tuple, K: int, ridge: float, scales: Array, steps: Array, certify: bool) -> float:
+    def cert(
+        model: tuple, K: int, ridge: float, scales: Array, steps: Array, certify: bool
+    ) -> float:
         P = len(scales)
         fits = np.zeros((H, P, d, d)) + np.eye(d) / ridge, np.zeros((H, P, S + 1, d))
         cache = np.zeros((H, P, S, A)), np.ones((H, P), np.bool_)

@@ -12,6 +12,7 @@ import typer
 
 import jaxlinrl
 from jaxlinrl._base.errors import InputError
+from jaxlinrl.cli.bench import bench
 from jaxlinrl.cli.inspect import inspect
 from jaxlinrl.cli.listing import listing
 from jaxlinrl.cli.merge import merge
@@ -34,6 +35,7 @@ app.command()(plot)
 app.command()(merge)
 app.command()(reproduce)
 app.command()(inspect)
+app.command()(bench)
 app.command("list")(listing)
 
 

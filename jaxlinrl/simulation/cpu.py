@@ -1,4 +1,4 @@
-"""All use of XLA's experimental CPU settings. Public pure functions never carry them.
+"""All use of XLA's experimental CPU settings. No code that a user traces carries them.
 
 XLA runs a loop on the CPU as one call per fused operation, which costs more than our small
 operations do. A call marked `xla_cpu_small_call` is instead compiled whole into one native
@@ -8,7 +8,7 @@ function, with real branches, as a C compiler would. Not every operation can go 
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -67,23 +67,23 @@ def kernel_options() -> dict[str, Any]:
     return _usable(_OPTIONS + _KERNEL_OPTIONS)
 
 
-def _primitives(jaxpr: Any) -> Iterator[str]:
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        for inner in jax.tree.leaves(equation.params):
-            if hasattr(inner, "eqns"):
-                yield from _primitives(inner)
+@functools.lru_cache(maxsize=256)
+def _primitives(jaxpr: Any) -> frozenset[str]:
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    params = jax.tree.leaves([equation.params for equation in jaxpr.eqns])
+    return frozenset(names.union(*(_primitives(p) for p in params if hasattr(p, "eqns"))))
 
 
 def kernel_obstacles(function: Callable, *arguments: Any) -> set[str]:
     """The operations that keep `function` from being one kernel; empty if it can be."""
-    return set(_primitives(jax.jit(function).trace(*arguments).jaxpr)) - _KERNEL_PRIMITIVES
+    return set(_primitives(jax.jit(function).trace(*arguments).jaxpr) - _KERNEL_PRIMITIVES)
 
 
 def suits_one_kernel(function: Callable, *arguments: Any) -> bool:
-    """Whether `function` can be compiled into one kernel, and the user has not forbidden it."""
+    """Whether `function` can be compiled into one kernel, on a CPU, and the user allows it."""
     return (
-        os.environ.get("JAXLINRL_ONE_KERNEL") != "0"
+        jax.default_backend() == "cpu"
+        and os.environ.get("JAXLINRL_ONE_KERNEL") != "0"
         and all(leaf.size > 0 for leaf in jax.tree.leaves(arguments))
         and not kernel_obstacles(function, *arguments)
     )
@@ -112,3 +112,9 @@ def as_one_kernel(function: Callable) -> Callable:
         return result, set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
 
     return marked
+
+
+@functools.lru_cache(maxsize=128)
+def compile_as_one_kernel(function: Callable) -> Callable:
+    """`as_one_kernel(function)` under its own `jax.jit`, which must be the outermost."""
+    return jax.jit(as_one_kernel(function), compiler_options=kernel_options())

@@ -1,5 +1,7 @@
 """One run of an agent against a model: `simulate`, and the resumable steps beneath it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,14 +11,14 @@ from jax import Array, lax
 
 from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl._base.loops import take
-from jaxlinrl._base.numerics import as_real, cast_floats, project
+from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, project
 from jaxlinrl._base.parameters import within_bounds
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Problem, optional
 from jaxlinrl.envs.checks import check_model, is_sound
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import solve
-from jaxlinrl.simulation import loops
+from jaxlinrl.simulation import cpu, loops
 from jaxlinrl.simulation.loops import Match, Progress
 from jaxlinrl.simulation.schedule import report_points
 from jaxlinrl.simulation.tally import History, Tally
@@ -123,13 +125,16 @@ def check_match(agent: Any, mdp: MDP, episodes: int) -> None:
     jax.eval_shape(lambda mdp: optional(agent, "check")(_problem(mdp, episodes)), shapes)
 
 
-@jax.jit(static_argnames=("episodes", "record", "loop"))
-def _simulate(
-    agent: Any, mdp: MDP, key: Array, points: Array, episodes: int, record: bool, loop: Loop
-) -> Run:
-    match = match_up(agent, mdp, key, episodes, points)
-    progress = start(agent, mdp, episodes, len(points), record)
-    return finish(match, advance(match, progress, jnp.int32(episodes), loop))
+@functools.lru_cache(maxsize=128)
+def whole_run(episodes: int, record: bool, loop: Loop) -> Callable[..., Run]:
+    """The jitted function from a prepared agent, a model, a key and report points to a result."""
+
+    def run(agent: Any, mdp: MDP, key: Array, points: Array) -> Run:
+        match = match_up(agent, mdp, key, episodes, points)
+        progress = start(agent, mdp, episodes, len(points), record)
+        return finish(match, advance(match, progress, jnp.int32(episodes), loop))
+
+    return jax.jit(run)
 
 
 def simulate(
@@ -140,7 +145,7 @@ def simulate(
     record: bool = False,
     *,
     at: Any = None,
-    loop: Loop = "blocks",
+    loop: Literal["events", "plain"] = "events",
 ) -> Run:
     """Run one agent on one model, in the caller's precision. Pure: `jit` and `vmap` it freely.
 
@@ -152,15 +157,22 @@ def simulate(
         record: Whether to keep every episode in `run.history`, at O(KH) memory.
         at: Increasing episode numbers at which to report regret. By default, 64 round numbers
             that end with K.
-        loop: How to run an agent whose plans can last. "blocks" and "alone" replan on events only;
-            the first suits `vmap`. "plain" replans every episode. All give the same trajectory.
+        loop: "events" replans an agent whose plans can last only when they change. "plain"
+            replans every episode. Both give the same trajectory.
     """
     points = report_points(episodes, at)
-    if loop not in _LOOPS:
-        raise unknown("loop", loop, _LOOPS)
+    if loop not in ("events", "plain"):
+        raise unknown("loop", loop, ("events", "plain"))
     typed = hasattr(key, "dtype") and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
     if np.shape(key) != (() if typed else (2,)):
         raise InputError("key must be one key, such as jax.random.key(0). Use vmap for several.")
     agent = prepare_agent(agent)
     check_match(agent, mdp, int(episodes))
-    return _simulate(agent, cast_floats(mdp), key, points, int(episodes), bool(record), loop)
+    arguments = agent, cast_floats(mdp), key, points
+    with_loop = functools.partial(whole_run, int(episodes), bool(record))
+    # Compiler options are for an outermost jit only. Inside any jit, even a new array is traced.
+    if not is_traced((arguments, jnp.zeros(()))):
+        alone = with_loop("plain" if loop == "plain" else "alone")
+        if cpu.suits_one_kernel(alone, *arguments):
+            return cpu.compile_as_one_kernel(alone)(*arguments)[0]
+    return with_loop("plain" if loop == "plain" else "blocks")(*arguments)

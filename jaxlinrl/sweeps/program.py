@@ -118,7 +118,7 @@ def _steps(
     progress = jax.eval_shape(start_one, agent, mdp)
     key, stop = jax.eval_shape(lambda: (jax.random.key(0), jnp.int32(0)))
     alone = _one_run(episodes, np.array(points, np.int32), "alone")
-    in_kernel = _on_cpu() and cpu.suits_one_kernel(alone, agent, mdp, key, progress, stop)
+    in_kernel = cpu.suits_one_kernel(alone, agent, mdp, key, progress, stop)
     advance_one = alone if in_kernel else _one_run(episodes, np.array(points, np.int32), "blocks")
 
     def start(batch: Batch) -> Progress:

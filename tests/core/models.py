@@ -1,0 +1,22 @@
+"""Small random models with chosen kinds of features."""
+
+import numpy as np
+
+import jaxlinrl as jl
+
+
+def random_model(seed, states, actions, horizon, dim, features="simplex", staged=False, **options):
+    """Rewards and transitions have nothing to do with the features: it is badly misspecified."""
+    rng = np.random.default_rng(seed)
+    shape = (horizon,) * staged + (states, actions)
+    if features == "simplex":
+        phi = rng.dirichlet(np.full(dim, 0.3), shape)
+    elif features == "one-hot":
+        phi = np.eye(dim)[rng.integers(dim, size=shape)]
+    else:
+        phi = rng.normal(size=(*shape, dim))
+        phi /= np.linalg.norm(phi, axis=-1, keepdims=True)
+    transitions = rng.dirichlet(np.full(states, 0.5), (horizon, states, actions))
+    # Low enough that optimistic estimates fall below the cap H, and so say something.
+    rewards = 0.5 * rng.random((horizon, states, actions))
+    return jl.envs.from_arrays(phi, transitions, rewards, **options)

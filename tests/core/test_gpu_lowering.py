@@ -1,0 +1,46 @@
+"""What a GPU would be given, checked without one."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxlinrl as jl
+from jaxlinrl.agents import BUILT_IN
+from jaxlinrl.envs.catalog import FAMILIES
+
+
+def faults(function, *arguments):
+    """The lines of the CUDA program that call the host, or contract at reduced precision."""
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    host = re.compile(r"callback|stablehlo\.(infeed|outfeed|send|recv)\b")
+    contraction = re.compile(r"stablehlo\.(dot|dot_general|convolution)\b")
+    return [
+        line
+        for line in text.splitlines()
+        if host.search(line) or (contraction.search(line) and "[HIGHEST, HIGHEST]" not in line)
+    ]
+
+
+def test_the_check_finds_both_faults():
+    assert faults(lambda x: x @ x, jnp.eye(3))
+    assert faults(lambda x: jax.pure_callback(np.sin, x, x), jnp.eye(3))
+
+
+@pytest.mark.parametrize("states", [4, 70], ids=["dense", "factored"])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_agent_lowers_cleanly(name, states):
+    horizon = 1 if name in ("LinUCB", "DSOFUL") else 2
+    family = jl.envs.RandomLinear(states=states, horizon=horizon, reward_noise=0.1)
+
+    def run(key):
+        return jl.simulate(BUILT_IN[name](), family(key, 0.1), key, 100)
+
+    assert faults(jax.vmap(run), jax.random.split(jax.random.key(0))) == []
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_lowers_cleanly(name):
+    assert faults(FAMILIES[name](), jax.random.key(0), 0.1) == []
