@@ -53,7 +53,7 @@ def tolerance(value: ArrayLike) -> Array:
 
 def at_least(value: ArrayLike, threshold: ArrayLike) -> Array:
     """`value ≥ threshold`, where a tie counts."""
-    return value >= threshold - tolerance(threshold)
+    return jnp.greater_equal(value, threshold - tolerance(threshold))
 
 
 def first_max(values: Array, axis: int = 0) -> tuple[Array, Array]:

@@ -67,11 +67,11 @@ class LSVIUCB(Agent):
     def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Table | State:
         if state.squares is None:
             return state
-        beta = self._beta(state)
+        beta, all_squares = self._beta(state), state.squares
 
         def step(stage: Array, carry: tuple[Array, Table]) -> tuple[Array, Table]:
             next_values, table = carry
-            fit, squares = take(state, stage)
+            fit, squares = take((state.fits, all_squares), stage)
             means = combine(ridge_backup(fit, next_values), problem.columns_at(stage))
             q = means + beta * jnp.sqrt(jnp.maximum(squares, 0))
             best = Table(*first_max(jnp.minimum(q, problem.horizon)))

@@ -112,7 +112,7 @@ def on_events_in_blocks(match: Match, progress: Progress, stop: Array) -> Progre
 
         def attempt(played: Array, count: int) -> tuple[Outcome, Array]:
             numbers, lucks = match.luck_after(played, count)
-            outcomes = jax.vmap(lambda *each: match.play(plan, *each, losses))(numbers, lucks)
+            outcomes = jax.vmap(lambda k, luck: match.play(plan, k, luck, losses))(numbers, lucks)
             keeps = jax.vmap(lambda episode: agent.keeps_plan(problem, plan, episode))
             return outcomes, keeps(outcomes.episode) & (numbers < stop)
 

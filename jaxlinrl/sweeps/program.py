@@ -199,7 +199,7 @@ def _drawing() -> Callable:
     return jax.jit(draw, compiler_options=cpu.compiler_options())
 
 
-def draw_models(family: Family, keys: Array, zetas: Array) -> MDP:
+def draw_models(family: Any, keys: Array, zetas: Array) -> MDP:
     """The stacked models `family(keys[i], zetas[i])`. Equal families share a compilation."""
     if jax.tree_util.all_leaves([family]):
         hashable = type(family).__hash__ is not None
