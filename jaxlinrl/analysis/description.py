@@ -87,8 +87,8 @@ def describe(
     )
     try:
         model.check_cost(clock)
-    except InputError as error:
-        return dataclasses.replace(basics, skipped=str(error))
+    except InputError as refusal:
+        return dataclasses.replace(basics, skipped=str(refusal))
     unisoft = measure_unisoft(model)
     measured = measure_zeta(model, clock.share(0.4))
     approximant = run_approximant(model, clock.share(0.3))

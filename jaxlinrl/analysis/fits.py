@@ -46,7 +46,7 @@ class Clock:
     def __init__(self, seconds: float) -> None:
         if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not seconds > 0:
             raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
-        self.end = time.monotonic() + seconds
+        self.end: float = time.monotonic() + seconds
 
     @property
     def left(self) -> float:

@@ -18,16 +18,15 @@ def some(names: Sequence[str]) -> str:
 
 
 def read_names(table: Table, *columns: str) -> tuple[str, ...]:
-    """The names in some columns. Two that differ only in letter case may be a slip, or may not."""
+    """The names in some columns, in order. Those that differ only in letter case are one."""
     seen: dict[str, str] = {}
+    slips = []
     for column in columns:
-        for index, name in enumerate(table.texts(column)):
-            if (other := seen.setdefault(name.casefold(), name)) != name:
-                raise table.error(
-                    index,
-                    f"{column} {name!r} differs from {other!r} only in letter case: "
-                    "spell them alike, or rename one.",
-                )
+        for row, name in zip(table.row_numbers, table.texts(column), strict=True):
+            if (first := seen.setdefault(name.casefold(), name)) != name:
+                slips.append(f"{name!r} in row {row} is read as {first!r}")
+    if slips:
+        table.notice(f"letter case does not tell names apart, so {slips[0]}.")
     return tuple(sorted(seen.values(), key=lambda name: (natural_order(name), name)))
 
 
@@ -64,11 +63,11 @@ def read_stages(table: Table, horizon: int | None) -> tuple[np.ndarray, int]:
 
 def normalized(table: Table, chance: np.ndarray, pair: np.ndarray) -> np.ndarray:
     """Probabilities that sum to 1 for each pair, if rounding explains why they did not."""
-    for index in np.flatnonzero((chance < 0) | (chance > 1 + 1e-9)):
+    for index in np.flatnonzero((chance < 0) | (chance > 1 + 1e-9)).tolist():
         raise table.error(index, f"probability is {chance[index]:g}: use a value from 0 to 1.")
     sums, counts = np.bincount(pair, chance)[pair], np.bincount(pair)[pair]
     errors = np.abs(sums - 1)
-    for index in np.flatnonzero(errors > np.minimum(counts * ROUNDING, 0.05)):
+    for index in np.flatnonzero(errors > np.minimum(counts * ROUNDING, 0.05)).tolist():
         rows = [str(table.row_numbers[i]) for i in np.flatnonzero(pair == pair[index])]
         state, action = table.texts("state")[index], table.texts("action")[index]
         raise table.error(

@@ -74,7 +74,7 @@ def read_transitions(path: File, horizon: int | None, initial: Any) -> tuple[MDP
     np.add.at(rewards, pair, chance * reward)
     listed = moves.any(-1)
     stand_ins = np.where(listed, np.arange(len(actions)), listed.argmax(-1, keepdims=True))
-    acting = listed.any(-1)
+    acting = listed.sum(-1) > 0
     h, s, a = np.nonzero(~listed & acting[..., None])
     moves[h, s, a], rewards[h, s, a] = (
         moves[h, s, stand_ins[h, s, a]],

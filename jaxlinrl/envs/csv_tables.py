@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,7 +53,7 @@ class Table:
         # Python's strings take about 16 bytes for each byte of such a file.
         check_model_size(f"Reading {self.path}", 2 * Path(path).stat().st_size, "Use a .npz file")
         try:
-            text = Path(path).read_text(encoding="utf-8-sig")
+            text = unicodedata.normalize("NFC", Path(path).read_text(encoding="utf-8-sig"))
             self.separator, first, header = self._header(text, required)
             rows = list(self._rows(text, self.separator))[first:]
         except UnicodeDecodeError:

@@ -50,7 +50,7 @@ def low_rank_features(mdp: MDP, dim: int) -> np.ndarray:
     dim = whole_number("dim", dim, most=pairs)
     stages = max(len(mdp.stage_rewards), kernel_stages(mdp))
     check_model_size("These features", stages * pairs * dim)
-    fitted = np.zeros((stages, pairs, dim))
+    fitted: np.ndarray = np.zeros((stages, pairs, dim))
     for stage in range(stages):
         components = _principal_components(mdp, stage, dim)
         fitted[stage, :, : components.shape[1]] = components

@@ -72,7 +72,7 @@ def read_environment(env: Any, horizon: int, initial: Any = None) -> MDP:
     start = _start(core, initial, states)
 
     absorbing = np.isin(np.arange(states), following[ends])
-    live = _visited(start.any(0), s[~ends], following[~ends])
+    live = _visited(start.sum(0) > 0, s[~ends], following[~ends])
     idle = ~np.isin(np.arange(states), s[(following != s) | (reward != 0)])
     if (live & absorbing & ~idle).any():
         following, absorbing = np.where(ends, states, following), np.arange(states + 1) == states

@@ -117,6 +117,16 @@ def test_stages_set_the_horizon_and_the_start(read, first):
     assert tables(mdp)[0].ravel().tolist() == [1, 0, 0, 0.5]
 
 
+def test_a_name_in_another_letter_case_is_the_same_name_and_is_reported(read):
+    with pytest.warns(UserWarning, match="'Worn' in row 3 is read as 'worn'"):
+        mdp = read(MOVES.replace("run,worn,0.25", "run,Worn,0.25"))
+    assert_same_model(mdp, read())
+
+
+def test_an_accent_is_the_same_composed_or_not(read):
+    assert read(HEADER + "us\u00e9,go,use\u0301,1,0").state_names == ("us\u00e9",)
+
+
 def test_an_unread_column_is_reported(read):
     with pytest.warns(UserWarning, match="ignored the columns 'stgae'"):
         read(f"stgae,{HEADER}0,a,go,a,1,0")
@@ -143,10 +153,6 @@ def test_an_unread_column_is_reported(read):
         (
             {"moves": HEADER.replace(",", ";") + "a;go;a;1,0;1.200"},
             "row 2: reward '1.200' could be 1200",
-        ),
-        (
-            {"moves": MOVES.replace("run,worn,0.25", "run,Worn,0.25")},
-            "row 3: next_state 'Worn' differs from 'worn' only in letter case",
         ),
         ({"moves": MOVES.replace("probability", "chance")}, "row 1: the header lacks probability"),
         ({"moves": MOVES.replace("reward", "reward,Reward")}, "row 1: two columns are 'reward'"),
