@@ -1,0 +1,232 @@
+"""The conformance check that every built-in agent passes, and that yours should."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.loops import repeat
+from jaxlinrl._base.numerics import as_real, cast_floats
+from jaxlinrl.agents.boundary import prepare_agent
+from jaxlinrl.agents.protocol import Episode, Problem, optional
+from jaxlinrl.envs import MDP, from_arrays
+from jaxlinrl.simulation import History, cpu, run, simulate
+
+__all__ = ["check_agent"]
+
+_ROUNDING: dict[str, Any] = {"rtol": 1e-7, "atol": 1e-7, "equal_nan": True}
+
+
+class _Policy(NamedTuple):
+    """All that can be seen of a plan."""
+
+    actions: Array
+    """`[H, S]`."""
+    estimates: Array
+    """`[S]`, NaN if the agent has none."""
+
+
+class _Audit(NamedTuple):
+    """One episode of a run that replans every time, and what the agent's claims would imply."""
+
+    row: History
+    policy: _Policy
+    elsewhere: _Policy | None
+    """Planned from another start, if the agent says that it ignores the start."""
+    keeps: Array | None
+    absorbs: Array | None
+    """Whether `absorb` gave `update`'s state if the plan is kept, and changed nothing if not."""
+
+
+def _require(holds: Any, agent: Any, message: str) -> None:
+    """Fail unless `holds`, which is one flag or one for each episode."""
+    if not np.all(holds):
+        where = f" (episode {np.argmin(holds) + 1})" if np.ndim(holds) else ""
+        raise AssertionError(f"{type(agent).__name__}{where}: {message}")
+
+
+def _test_models(agent: Any, episodes: int) -> list[MDP]:
+    """An MDP and a bandit whose sizes all differ, less any that the agent refuses."""
+    models, refusal = [], None
+    low, high = optional(agent, "reward_range") or (0, 1)
+    for horizon in (3, 1):
+        rng, shape = np.random.RandomState(0), (horizon, 5, 4)
+        features = rng.dirichlet(np.ones(2), shape)
+        rewards = low + (high - low) * (0.8 * features[..., 0] + 0.2 * rng.uniform(size=shape))
+        mdp = from_arrays(features, rng.dirichlet(np.ones(5), shape), rewards, reward_noise=0.1)
+        try:
+            run.check_match(agent, mdp, episodes)
+        except ValueError as error:
+            refusal = error
+        else:
+            models.append(mdp)
+    if not models:
+        raise InputError(f"The agent refuses the test models ({refusal}): pass one as mdp=.")
+    return models
+
+
+def _types(tree: Any) -> dict[str, str]:
+    leaves = jax.tree.leaves_with_path(jax.tree.map(jnp.asarray, tree))
+    return {f"state{jax.tree_util.keystr(path)}": f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+
+def _check_types(agent: Any, mdp: MDP, episodes: int) -> None:
+    """What each method returns. Only shapes are needed, so trace this."""
+    problem, zero = Problem.of(mdp.stage_features, mdp.horizon, episodes), jnp.int32(0)
+    state = jax.tree.map(jnp.asarray, agent.init(problem))
+    plan = agent.plan(problem, state, zero, jax.random.key(0))
+    action = jnp.asarray(agent.act(problem, plan, zero, zero))
+    _require(
+        action.shape == () and action.dtype.kind in "iu", agent, "act must return one integer."
+    )
+    estimate = optional(agent, "estimate")(problem, plan, zero)
+    _require(estimate is None or jnp.shape(estimate) == (), agent, "estimate must be one number.")
+    stages = jnp.zeros(mdp.horizon, jnp.int32)
+    episode = Episode(zero + 1, jnp.append(stages, zero), stages, as_real(stages))
+    results = {"update": agent.update(problem, state, plan, episode)}
+    if hasattr(agent, "absorb"):
+        keeps = jnp.asarray(agent.keeps_plan(problem, plan, episode))
+        _require(keeps.shape == () and keeps.dtype == bool, agent, "keeps_plan must be one bool.")
+        results["absorb"] = agent.absorb(problem, state, plan, repeat(episode, 7), repeat(keeps, 7))
+    for method, result in results.items():
+        before, after = _types(state), _types(result)
+        for name in sorted(before | after):
+            change = f"{name} from {before.get(name, 'nothing')} to {after.get(name, 'nothing')}"
+            message = f"{method} must keep the shapes and types of init, but changes {change}."
+            _require(before.get(name) == after.get(name), agent, message)
+    healthy = jnp.asarray(optional(agent, "healthy")(problem, state))
+    _require(healthy.shape == () and healthy.dtype == bool, agent, "healthy must be one bool.")
+    diagnostics = optional(agent, "diagnostics")(problem, state)
+    named = isinstance(diagnostics, dict) and all(str(n).isidentifier() for n in diagnostics)
+    _require(named, agent, "diagnostics must be a dict whose keys are identifiers.")
+
+
+def _same(first: Any, second: Any) -> Array:
+    """Whether two pytrees are equal, to rounding."""
+
+    def plain(leaf: Array) -> Array:
+        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        return jax.random.key_data(leaf) if is_key else leaf
+
+    flags = jax.tree.map(lambda a, b: jnp.allclose(plain(a), plain(b), **_ROUNDING), first, second)
+    return jnp.array(jax.tree.leaves(flags), bool).all()
+
+
+def _same_by_episode(first: Any, second: Any) -> np.ndarray:
+    """`[K]`: whether two pytrees of `[K, ...]` arrays are equal, to rounding."""
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    flags = [np.isclose(a, b, **_ROUNDING).reshape(len(a), -1) for a, b in pairs]
+    return np.hstack(flags).all(1)
+
+
+def _audit(agent: Any, mdp: MDP, episodes: int, budget: int) -> tuple[_Audit, Array]:
+    """The first `episodes` of a run that is told K = `budget`, and whether it ends healthy."""
+    match = run.match_up(agent, mdp, jax.random.key(0), budget, jnp.array([budget], jnp.int32))
+    problem, lasting = match.problem, hasattr(agent, "absorb")
+    stages, states = (jnp.arange(n, dtype=jnp.int32) for n in (mdp.horizon, mdp.states))
+
+    def policy_of(plan: Any) -> _Policy:
+        def estimate(s: Array) -> Array:
+            value = optional(agent, "estimate")(problem, plan, s)
+            return as_real(jnp.nan if value is None else value)
+
+        table = jax.vmap(jax.vmap(match.policy(plan), (None, 0)), (0, None))
+        return _Policy(table(stages, states), jax.vmap(estimate)(states))
+
+    def step(state: Any, luck: Any) -> tuple[Any, _Audit]:
+        number, start = luck[0], match.world.start(*luck)
+        plan = match.plan(state, number, start)
+        outcome = match.play(plan, *luck)
+        following = agent.update(problem, state, plan, outcome.episode)
+        elsewhere = keeps = absorbs = None
+        if lasting or not optional(agent, "uses_start"):
+            # A lasting plan must ignore the key too, and another number gives another key.
+            elsewhere = policy_of(match.plan(state, number + lasting, (start + 1) % mdp.states))
+        if lasting:
+            keeps = agent.keeps_plan(problem, plan, outcome.episode)
+            mask = jnp.array([True, False]) & keeps
+            absorbed = agent.absorb(problem, state, plan, repeat(outcome.episode, 2), mask)
+            absorbs = jnp.where(keeps, _same(absorbed, following), _same(absorbed, state))
+        return following, _Audit(outcome.row(), policy_of(plan), elsewhere, keeps, absorbs)
+
+    first = jax.tree.map(jnp.asarray, agent.init(problem))
+    last, audits = lax.scan(step, first, match.luck_after(jnp.int32(0), episodes))
+    return audits, optional(agent, "healthy")(problem, last)
+
+
+def _check_behaviour(agent: Any, mdp: MDP, episodes: int) -> None:
+    def lowered(budget: int) -> jax.stages.Lowered:
+        return jax.jit(lambda agent, mdp: _audit(agent, mdp, episodes, budget)).lower(agent, mdp)
+
+    program = lowered(episodes)
+    message = "two traces differ: take randomness from plan's key, and keep no Python state."
+    _require(program.as_text() == lowered(episodes).as_text(), agent, message)
+    audit, healthy = jax.device_get(program.compile()(agent, mdp))
+    actions = audit.policy.actions
+    in_range = ((actions >= 0) & (actions < mdp.actions)).all((1, 2))
+    _require(in_range, agent, f"act must return an action from 0 to {mdp.actions - 1}.")
+    _require(healthy, agent, "healthy is False after a short run: look for a NaN in the state.")
+    estimates = audit.row.estimate
+    finite = np.isfinite(estimates) | np.isnan(estimates).all()
+    _require(finite, agent, "estimate must be finite.")
+    if hasattr(agent, "absorb"):
+        message = "an agent with keeps_plan must ignore plan's start and key."
+        _require(_same_by_episode(audit.policy, audit.elsewhere), agent, message)
+        following = jax.tree.map(lambda leaf: np.roll(leaf, -1, 0), audit.policy)
+        kept = ~audit.keeps | _same_by_episode(audit.policy, following)
+        _require(kept[:-1], agent, "keeps_plan is True, but the next plan differs.")
+        message = "absorb must give update's state where the mask is True, and skip the rest."
+        _require(audit.absorbs, agent, message)
+        history = simulate(agent, mdp, jax.random.key(0), episodes, record=True).history
+        message = "absorb on a block of episodes must equal update on each in turn."
+        _require(_same_by_episode(audit.row, history), agent, message)
+    elif audit.elsewhere is not None:
+        message = "the plan depends on start: set uses_start = True."
+        _require(_same_by_episode(audit.policy, audit.elsewhere), agent, message)
+    if optional(agent, "anytime"):
+        longer = lowered(16 * episodes)
+        if longer.as_text() != program.as_text():
+            other, _ = longer.compile()(agent, mdp)
+            message = "the plan depends on problem.episodes: set anytime = False."
+            _require(_same_by_episode(audit.policy, other.policy), agent, message)
+
+
+def check_agent(agent: Any, mdp: MDP | None = None, episodes: int = 1000) -> list[str]:
+    """Raise `AssertionError`, saying what to change, unless an agent follows the protocol.
+
+    It checks the shapes and types that the methods return, in both precisions and under `vmap`.
+    Then it plays a run in float64, and checks that the agent is pure, acts within range and stays
+    healthy, and that `anytime`, `uses_start`, `keeps_plan` and `absorb` tell the truth. It does
+    not check that the agent learns. Errors that the agent itself raises pass through.
+
+    Args:
+        agent: An instance. If it is no agent, or a hyperparameter is out of range, the error is
+            the `InputError` that `simulate` would raise.
+        mdp: The model to play. By default a small MDP, or a bandit if the agent refuses that.
+        episodes: How many to play.
+
+    Returns:
+        The JAX operations, if any, that keep `sweep` from compiling the agent into one CPU
+        kernel, which is several times faster. They are no fault.
+    """
+    episodes = whole_number("episodes", episodes, least=2)
+    if mdp is not None:
+        run.check_match(prepare_agent(agent), mdp, episodes)
+    models = _test_models(prepare_agent(agent), episodes) if mdp is None else [mdp]
+    for wide in (False, True):
+        with jax.enable_x64(wide):
+            for model in models:
+                check = functools.partial(_check_types, episodes=episodes)
+                jax.eval_shape(check, prepare_agent(agent), cast_floats(model))
+    with jax.enable_x64(True):
+        agent, model = prepare_agent(agent), cast_floats(models[0])
+        _check_behaviour(agent, model, episodes)
+        keys = jax.random.split(jax.random.key(0))
+        play = functools.partial(simulate, episodes=episodes)
+        jax.eval_shape(jax.vmap(play, (0, None, 0)), repeat(agent, 2), model, keys)
+        alone = run.whole_run(episodes, False, "alone")
+        return sorted(cpu.kernel_obstacles(alone, agent, model, keys[0], jnp.int32([episodes])))

@@ -1,0 +1,95 @@
+"""`kernels.optimistic_plan`. `bench/solver_quality.py` is the full-size measurement."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlinrl as jl
+from bench.solver_quality import draw_problem, score, solve
+from tests.reference.eleanor import Program
+
+
+@pytest.mark.parametrize("constraint", ["none", "both"])
+def test_the_solver_gains_99_percent_of_the_optimism_in_95_percent_of_problems(constraint):
+    found = score(constraint, problems=40, seed=1, horizons=(3,))
+    assert found.reached >= 38
+    assert found.violation < 1e-6
+
+
+def test_the_measurement_can_tell_a_weak_solver():
+    assert score("none", problems=40, seed=1, horizons=(3,), starts=1, steps=1).reached < 30
+
+
+def test_float32_plans_are_feasible_and_as_good():
+    rng = np.random.default_rng(2)
+    for kind in ["signed", "simplex", "one-hot"] * 3:
+        problem = draw_problem(rng, kind, "both", 3)
+        plan = solve(problem)
+        with jax.enable_x64(True):
+            wide = solve(problem)
+        assert plan.feasible
+        assert problem.outside_bounds(plan.weights) < 1e-4
+        assert problem.outside_ellipsoids(plan.weights) < 1e-4
+        assert plan.value == pytest.approx(wide.value, rel=0.01)
+
+
+def chain(radius, box, ball=100.0):
+    """One state, action and feature, three samples of reward 1 at each of three stages, λ = 1.
+
+    So Σ = 4, θ̂_t = ¾(1 + θ̄_{t+1}), and ξ_t may reach half the radius.
+    """
+    nowhere = np.zeros((3, 4), int)
+    samples = nowhere, nowhere[:, :3], np.ones((3, 3))
+    return Program(
+        np.ones((3, 1, 1, 1)), *samples, 0, 1.0, np.full(3, radius), np.full(3, ball), box
+    )
+
+
+@pytest.mark.usefixtures("x64")
+class TestByHand:
+    def test_optimism_flows_back_from_later_stages(self):
+        plan = solve(chain(radius=0.5, box=100.0))
+        np.testing.assert_allclose(plan.weights[:, 0], [2.3125, 1.75, 1.0])
+
+    @pytest.mark.parametrize("bounds", [{"box": 2.0}, {"box": 100.0, "ball": 2.0}])
+    def test_a_bound_that_binds_is_met_exactly(self, bounds):
+        plan = solve(chain(radius=0.5, **bounds))
+        assert plan.feasible
+        assert plan.value == pytest.approx(2.0, abs=1e-9)
+
+    def test_later_stages_turn_pessimistic_if_the_first_needs_it(self):
+        """The plain fit is 1.73, and the first stage alone can come down to 1.48 only."""
+        problem = chain(radius=0.5, box=1.25)
+        plan = solve(problem)
+        assert plan.feasible
+        assert plan.value == pytest.approx(1.25, abs=1e-9)
+        assert problem.outside_ellipsoids(plan.weights) < 1e-9
+
+    def test_an_infeasible_plan_is_the_nearest_within_the_bounds(self):
+        """With θ̄ = ½ everywhere, the stages lie 2·(⅝ + ⅝ + ¼) from their fits, and no plan less."""
+        problem = chain(radius=0.0, box=0.5)
+        plan = solve(problem)
+        assert not plan.feasible
+        assert problem.outside_bounds(plan.weights) < 1e-9
+        assert problem.distances(plan.weights).sum() == pytest.approx(3.0, rel=0.01)
+
+    def test_equal_objectives_go_to_the_lowest_first_action(self):
+        features = np.broadcast_to(np.eye(3), (3, 1, 3, 3))
+        empty = dataclasses.replace(
+            chain(radius=1.0, box=100.0),
+            features=features,
+            states=np.zeros((0, 4), int),
+            actions=np.zeros((0, 3), int),
+            rewards=np.zeros((0, 3)),
+        )
+        np.testing.assert_allclose(solve(empty).weights[0], [1, 0, 0])
+        np.testing.assert_allclose(
+            solve(dataclasses.replace(empty, box=0.5)).weights[0], [0.5, 0, 0]
+        )
+
+
+def test_effort_must_be_a_positive_whole_number():
+    with pytest.raises(jl.InputError, match="steps must be at least 1"):
+        solve(chain(radius=1.0, box=1.0), steps=0)
