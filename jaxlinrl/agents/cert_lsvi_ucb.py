@@ -6,10 +6,10 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlinrl._base.errors import check_theory
-from jaxlinrl._base.loops import backward, forward, put, repeat, take, when
+from jaxlinrl._base.loops import forward, put, repeat, take, when
 from jaxlinrl._base.numerics import as_real, combine, real
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl.agents.backlog import Backlog
@@ -31,7 +31,7 @@ _MOST_TABULATED_CONTEXTS = 64
 class Phase(NamedTuple):
     fit: RidgeFit
     cache: Array
-    """`[A, S]` widths under the rounded inverse; in a bandit with many contexts, that inverse."""
+    """`[A·S]` widths under the rounded inverse; in a bandit with many contexts, that inverse."""
 
 
 class State(NamedTuple):
@@ -45,6 +45,11 @@ class State(NamedTuple):
     """`[P]`, γ_l."""
     steps: Array
     """`[P]`, κ_l, or 0 without rounding."""
+    table: Decision | None
+    """`[H, S]`, an earlier plan's decisions. None in a bandit with many contexts."""
+    stale: Array
+    """`[]` int32: how many leading stages of `table` are out of date. A sample changes only the
+    decisions of its own stage and of earlier ones."""
 
 
 class Regressions(NamedTuple):
@@ -101,31 +106,34 @@ class CertLSVIUCB(Agent):
             lambda leaf: jnp.repeat(leaf[:, None], count, 1), first(jnp.arange(problem.horizon))
         )
         scales = self.gamma * (scales / scales[0])
-        return State(phases, Backlog.empty(problem), jnp.int32(0), scales, steps)
+        dtypes, shape = (real(), jnp.int32, jnp.int32, bool), (problem.horizon, problem.states)
+        table = Decision(*(jnp.zeros(shape, t) for t in dtypes)) if _tabulates(problem) else None
+        stale = jnp.int32(problem.horizon)
+        return State(phases, Backlog.empty(problem), jnp.int32(0), scales, steps, table, stale)
 
     def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Plan:
         limit = phase_limit(state.played + 1, problem.dim)  # line 3
-        if not _tabulates(problem):
+        if state.table is None:
             fits, inverses = take(state.phases, 0)
             weights = jax.vmap(round_to_grid)(jax.vmap(ridge_backup)(fits), state.steps)
             return Plan(Regressions(weights, inverses, state.scales), limit)
 
-        def step(stage: Array, carry: tuple[Array, Decision]) -> tuple[Array, Decision]:
-            next_values, table = carry
+        def step(carry: tuple[Array, Decision]) -> tuple[Array, Decision]:
+            following, table = carry
+            stage = following - 1
+            next_values = jnp.where(following < problem.horizon, take(table.value, following), 0)
 
             def read_phase(index: Array) -> tuple[Array, Array]:
                 fit, widths = take(state.phases, stage, index)
                 weights = ridge_backup(fit, next_values)  # line 7
                 weights = round_to_grid(weights, take(state.steps, index))  # line 8
-                return combine(weights, problem.columns_at(stage)), widths
+                return combine(weights, problem.columns_at(stage)), widths.reshape(shape)
 
             shape = problem.actions, problem.states
             found = eliminate(read_phase, shape, state.scales, limit, problem.horizon, self.certify)
-            return found.value, put(table, found, stage)  # line 10
+            return stage, put(table, found, stage)  # line 10
 
-        dtypes = real(), jnp.int32, jnp.int32, bool
-        blank = Decision(*(jnp.zeros(problem.states, dtype) for dtype in dtypes))
-        _, table = backward(problem.horizon, step, (blank.value, repeat(blank, problem.horizon)))
+        _, table = lax.while_loop(lambda carry: carry[0] > 0, step, (state.stale, state.table))
         return Plan(table, limit)
 
     def act(self, problem: Problem, plan: Plan, stage: Array, s: Array) -> Array:
@@ -154,24 +162,33 @@ class CertLSVIUCB(Agent):
         read = found.certified & (found.phase <= opened)  # line 15
 
         def step(stage: Array, phases: Phase) -> Phase:
-            def learn(phases: Phase) -> Phase:
-                s, a, reward, index = take(
-                    (episode.states, episode.actions, episode.rewards, found.phase - 1), stage
-                )
+            s, a, reward, index = take(
+                (episode.states, episode.actions, episode.rewards, found.phase - 1), stage
+            )
+
+            def learn(phase: Phase) -> Phase:
                 sample = problem.features_at(stage, s, a), reward, take(episode.states, stage + 1)
-                fit = ridge_update(take(phases.fit, stage, index), *sample)  # line 6
-                phase = _phase(problem, stage, fit, take(state.steps, index))
-                return put(phases, phase, stage, index)
+                fit = ridge_update(phase.fit, *sample)  # line 6
+                return _phase(problem, stage, fit, take(state.steps, index))
 
-            return when(take(read, stage), learn, phases)
+            phase = when(take(read, stage), learn, take(phases, stage, index))
+            return put(phases, phase, stage, index)
 
+        limit = phase_limit(state.played + 2, problem.dim)
+        changed = read | (limit > plan.limit)
+        stale = jnp.where(changed, jnp.arange(1, len(read) + 1, dtype=jnp.int32), 0).max()
+        fresh = plan.policy if _tabulates(problem) else None, stale
+        table, stale = jax.tree.map(
+            lambda new, old: jnp.where(changed.any(), new, old), fresh, (state.table, state.stale)
+        )
         state = state._replace(
+            table=table,
+            stale=stale,
             phases=forward(problem.horizon, step, state.phases),
             backlog=state.backlog.add(problem, repeat(episode, 1), (found.certified & ~read)[None]),
             played=state.played + 1,
         )
-        grows = phase_limit(state.played + 1, problem.dim) > opened
-        return when(grows, lambda state: self._open(problem, state, opened), state)
+        return when(limit > opened, lambda state: self._open(problem, state, opened), state)
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
         opened = jnp.maximum(phase_limit(state.played + 1, problem.dim), 1)
@@ -229,4 +246,4 @@ def _phase(problem: Problem, stage: Array, fit: RidgeFit, step: Array) -> Phase:
     inverse = rounded_inverse(fit, step)  # line 8
     if not _tabulates(problem):
         return Phase(fit, inverse)
-    return Phase(fit, quadratic_widths(inverse, problem.columns_at(stage)))
+    return Phase(fit, quadratic_widths(inverse, problem.columns_at(stage).reshape(problem.dim, -1)))

@@ -33,7 +33,6 @@ def rounded_inverse(fit: RidgeFit, step: ArrayLike) -> Array:
 
 
 def quadratic_widths(inverse: Array, columns: Array) -> Array:
-    """‖φ‖ in the norm of a rounded inverse, clamped at 0: features `[d, ...]` give `[...]`."""
-    flat = columns.reshape(len(columns), -1)
-    squares = (jnp.matmul(inverse, flat, precision=HIGHEST) * flat).sum(0)
-    return jnp.sqrt(jnp.maximum(squares, 0)).reshape(columns.shape[1:])
+    """‖φ‖ in the norm of a rounded inverse, clamped at 0: features `[d, n]` give `[n]`."""
+    squares = (jnp.matmul(inverse, columns, precision=HIGHEST) * columns).sum(0)
+    return jnp.sqrt(jnp.maximum(squares, 0))
