@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxlinrl.envs import MDP, solve
     from jaxlinrl.simulation import simulate
     from jaxlinrl.simulation.cpu import compiler_options
-    from jaxlinrl.sweeps import ZETA, grid, load, run_keys, sweep
+    from jaxlinrl.sweeps import ZETA, grid, load, merge, read_experiment, run_keys, sweep
 
 __version__ = "0.1.0"
 
@@ -26,6 +26,8 @@ _HOMES = {
     "ZETA": "sweeps",
     "grid": "sweeps",
     "load": "sweeps",
+    "merge": "sweeps",
+    "read_experiment": "sweeps",
     "run_keys": "sweeps",
     "sweep": "sweeps",
 }
@@ -41,6 +43,8 @@ __all__ = [
     "grid",
     "kernels",
     "load",
+    "merge",
+    "read_experiment",
     "report",
     "run_keys",
     "simulate",

@@ -6,6 +6,9 @@ import types
 from pathlib import Path
 
 import pytest
+import typer
+
+from jaxlinrl.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -28,3 +31,11 @@ def test_examples_run(name, tmp_path, monkeypatch):
 def test_links_lead_somewhere(name):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", PAGES[name].read_text("utf-8")):
         assert (PAGES[name].parent / target).exists(), target
+
+
+def test_the_command_reference_has_every_command_and_flag():
+    page = PAGES["commands.md"].read_text("utf-8")
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"| `{name}" in page
+        for flag in (flag for p in command.params for flag in p.opts if flag.startswith("--")):
+            assert f"`{flag}`" in page, (name, flag)
