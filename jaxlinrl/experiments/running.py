@@ -1,8 +1,10 @@
 """Running an experiment's sweeps, and writing its figure and verdicts."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +18,14 @@ Progress = Callable[[str], contextlib.AbstractContextManager]
 """Given a title, a context whose value is a sweep's `progress`."""
 
 
+def resolve(table: Table) -> dict[str, Any]:
+    """The arguments of `sweep`. An instance that is hard for one K is made for the sweep's."""
+    arguments = sweeps.read_experiment(table)
+    if hasattr(arguments["model"], "episodes"):
+        arguments["model"] = dataclasses.replace(arguments["model"], episodes=table["episodes"])
+    return arguments
+
+
 def run_sweeps(
     study: Study, full: bool, folder: Path, overwrite: bool, progress: Progress
 ) -> Results:
@@ -24,7 +34,7 @@ def run_sweeps(
 
     def run(tables: dict[str, Table]) -> None:
         for name, table in tables.items():
-            arguments = sweeps.read_experiment(table)
+            arguments = resolve(table)
             with progress(f"{study.name}/{name}") as told:
                 out = folder / "sweeps" / name
                 with sweeps.sweep(**arguments, out=out, overwrite=overwrite, progress=told) as data:
