@@ -135,11 +135,11 @@ def main() -> None:
     parser.add_argument("--starts", type=int, default=argparse.SUPPRESS)
     parser.add_argument("--steps", type=int, default=argparse.SUPPRESS)
     options = vars(parser.parse_args())
-    print("constraint  gained 99%      worst violation  left out as infeasible")
+    print("constraint  gained 99%        worst violation  left out as infeasible")
     for constraint in CONSTRAINTS:
         reached, unsolvable, violation = score(constraint, **options)
         share = f"{reached}/{options['problems']} ({reached / options['problems']:.1%})"
-        print(f"{constraint:11} {share:16}{violation:<17.1e}{unsolvable}", flush=True)
+        print(f"{constraint:11} {share:18}{violation:<17.1e}{unsolvable}", flush=True)
 
 
 if __name__ == "__main__":

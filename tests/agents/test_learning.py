@@ -1,0 +1,49 @@
+"""What the agents achieve over many seeds."""
+
+import dataclasses
+
+import pytest
+
+import jaxlinrl as jl
+from jaxlinrl.agents import DSOFUL, LSVIUCB, UCBVI, Eleanor, LinUCB, RandomizedLSVI, Uniform
+
+SIZE = {"seeds": 16, "episodes": 1000}
+
+
+@pytest.mark.parametrize(
+    ("horizon", "classes"),
+    [(2, [Eleanor, LSVIUCB, RandomizedLSVI, UCBVI]), (1, [LinUCB, DSOFUL])],
+    ids=["mdp", "bandit"],
+)
+def test_defaults_learn_on_the_default_family(horizon, classes):
+    agents = {cls.__name__: cls() for cls in [*classes, Uniform]}
+    data = jl.sweep(agents, jl.envs.RandomLinear(horizon=horizon), **SIZE)
+    assert data["ok"].all()
+    left = data["final_suboptimality"].mean(["zeta", "seed"])
+    regret = data["regret"].sel(episode=1000).mean(["zeta", "seed"])
+    floor = regret.sel(agent="Uniform")
+    assert (regret.drop_sel(agent="Uniform") < 0.3 * floor).all()
+    # LSVI-UCB's default λ = 1 leaves some runs on a poor action; the others end near the optimum.
+    settled = left.drop_sel(agent=["Uniform", "LSVIUCB"], errors="ignore")
+    assert (settled < 0.05 * floor / 1000).all()
+
+
+def test_lsvi_ucb_is_optimistic_throughout_with_the_theorems_bonus_and_not_with_none():
+    theory = LSVIUCB.theory(dim=8, horizon=2, episodes=1000, delta=0.05)
+    agents = {"theory": theory, "none": dataclasses.replace(theory, beta=0.0)}
+    data = jl.sweep(agents, jl.envs.RandomLinear(), **SIZE)
+    throughout = (data["optimistic_share"] == 1).mean(["zeta", "seed"])
+    assert throughout.sel(agent="theory") >= 0.95
+    assert throughout.sel(agent="none") < 0.95
+
+
+def test_only_uncorrected_linucb_locks_on_and_only_if_misspecified():
+    plain = LinUCB.theory(episodes=100_000, reward_noise=1.0)
+    agents = {"plain": plain, "corrected": dataclasses.replace(plain, misspecification=0.3)}
+    family = jl.envs.RareContextBandit()
+    data = jl.sweep(agents, family, zeta=[0, 0.3], seeds=16, episodes=100_000, at=[50_000, 100_000])
+    # Always choosing the bad action loses 2% · 0.5 a round, or 500 in the second half.
+    late = data["regret"].diff("episode").squeeze("episode")
+    assert (late.sel(agent="plain", zeta=0.3) > 400).all()
+    assert (late.sel(agent="corrected") == 0).all()
+    assert (late.sel(zeta=0) == 0).all()
