@@ -16,12 +16,9 @@ from jax import Array
 
 # YNNPACK's fusions are several times slower than plain loops on short reductions.
 _OPTIONS = (("xla_cpu_experimental_ynn_fusion_type", ""), ("xla_cpu_prefer_vector_width", 512))
-_KERNEL_OPTIONS = (
-    # One instruction per maximum. It may drop a NaN, so health checks look at states instead.
-    ("xla_cpu_enable_fast_min_max", True),
-    # Proves more updates to be in place, which saves copying an agent's whole state.
-    ("xla_cpu_copy_insertion_use_region_analysis", True),
-)
+# One instruction per maximum. It may drop a NaN, so health checks look at states instead.
+# Do not add xla_cpu_copy_insertion_use_region_analysis: it is faster, and gives wrong results.
+_KERNEL_OPTIONS = (("xla_cpu_enable_fast_min_max", True),)
 
 # JAX primitives that are known to compile inside one kernel. Anything else takes the general path.
 _KERNEL_PRIMITIVES = frozenset(
