@@ -92,8 +92,8 @@ def fit_maximum(basis: Any, target: np.ndarray, tolerance: float, clock: Clock) 
         return Fit(weights, Bounds(0.0, 0.0), np.zeros_like(target))
     (count, rank), upper, witness = basis.shape, scale, rest
     batch, stretch, best = 4 * rank + 200, count**0.5, weights
-    active = np.argsort(-np.abs(rest))[:batch]
-    while True:
+    active = _worst(np.abs(rest), batch)
+    while clock.left:
         # The dual program has k + 1 constraints, which the simplex method solves much sooner.
         columns, ones = sparse.csr_array(basis[active] * stretch).T, np.ones((1, len(active)))
         solved = columns.nnz <= MOST_PROGRAM_ENTRIES and clock.minimize(
@@ -110,7 +110,7 @@ def fit_maximum(basis: Any, target: np.ndarray, tolerance: float, clock: Clock) 
         witness = np.zeros(count)
         witness[active] = np.subtract(*solved.x.reshape(2, -1))
         errors[active] = 0
-        worst = np.argsort(-errors)[:batch]
+        worst = _worst(errors, batch)
         violated = worst[errors[worst] > (1e-8 - solved.fun) * scale]
         if not len(violated):
             break
@@ -121,3 +121,7 @@ def fit_maximum(basis: Any, target: np.ndarray, tolerance: float, clock: Clock) 
     ]
     witness = max(witnesses, key=lambda w: w @ rest)
     return Fit(best, Bounds(float(min(witness @ rest, upper)), float(upper)), witness)
+
+
+def _worst(errors: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(-errors, min(count, len(errors) - 1))[:count]

@@ -19,7 +19,10 @@ from jaxlinrl.envs.planning import Solution, reachable, solve
 
 DEFAULT_SECONDS = 60.0
 
+# Rough speeds of the work that no time limit can cut short.
 _SVD_PRODUCTS_PER_SECOND = 5e8
+_FITTED_ENTRIES_PER_SECOND = 3e7
+_STAGES_PER_SECOND = 500
 
 
 class Span(NamedTuple):
@@ -55,6 +58,7 @@ class Stage:
         actions = model.mdp.actions
         self.pairs = (self.states[:, None] * actions + np.arange(actions)).ravel()
         self.rewards = stage_of(model.mdp.stage_rewards, index).ravel()[self.pairs]
+        self.span_key = index % len(model.features), self.states.tobytes()
         self.kernel_error: Bounds | None = None
         self._reward_fit: Fit | None = None
 
@@ -63,10 +67,12 @@ class Stage:
         """`[n, d]`, sparse if no row has two entries."""
         return self.model.features[self.index % len(self.model.features)][self.pairs]
 
-    @functools.cached_property
+    @property
     def span(self) -> Span:
-        """The span of the features."""
-        return Span.of(self.features, self.model.rank_tolerance)
+        """The span of the features, which stages with the same features and states share."""
+        if self.span_key not in self.model.spans:
+            self.model.spans[self.span_key] = Span.of(self.features, self.model.rank_tolerance)
+        return self.model.spans[self.span_key]
 
     @functools.cached_property
     def kernel(self) -> Rows:
@@ -124,6 +130,8 @@ class Model:
         ]
         stored = len(self.features), len(mdp.stage_rewards), kernel_stages(mdp)
         self.stationary = max(stored) == 1
+        self.spans: dict[Any, Span] = {}
+        self.widest = functools.cache(self._widest)
         alike: dict[Any, Stage] = {}
         self.stages: list[Stage] = []
         for index, states in enumerate(self.reached):
@@ -133,22 +141,27 @@ class Model:
             self.stages.append(alike[key])
 
     def check_cost(self, clock: Clock) -> "Model":
-        """This model, if the features' spans can be found in the time and memory allowed."""
-        dense = [
-            len(stage.pairs)
-            for stage in set(self.stages)
-            if not sparse.issparse(self.features[stage.index % len(self.features)])
-        ]
-        dim = self.mdp.dim
-        check_model_size("The spans of these features", sum(dense) * dim, "Use fewer features")
-        needed = sum(rows * dim * min(rows, dim) for rows in dense) / _SVD_PRODUCTS_PER_SECOND
+        """This model, if least squares at every stage fits in the time and memory allowed."""
+        widths = [1 if sparse.issparse(rows) else self.mdp.dim for rows in self.features]
+        shapes = {
+            stage.span_key: (len(stage.pairs), widths[stage.span_key[0]]) for stage in self.stages
+        }
+        entries = sum(rows * dim for rows, dim in shapes.values())
+        check_model_size("The spans of these features", entries, "Use fewer features")
+        products = sum(rows * dim * (min(rows, dim) + 50) for rows, dim in shapes.values())
+        fitted = sum(rows * (dim + 50) for rows, dim in (shapes[s.span_key] for s in self.stages))
+        needed = (
+            products / _SVD_PRODUCTS_PER_SECOND
+            + fitted / _FITTED_ENTRIES_PER_SECOND
+            + len(self.stages) / _STAGES_PER_SECOND
+        )
         if needed > max(clock.left, 1):
             raise InputError(
-                f"Decomposing these features would take about {needed:,.0f} s: allow more seconds."
+                f"Fitting these features would take about {needed:,.0f} s: allow more seconds."
             )
         return self
 
-    def widest(self, stage: Stage, last: int) -> Stage:
+    def _widest(self, stage: Stage, last: int) -> Stage:
         """The stage before `last` with the most state-actions that has all of this one's.
 
         Its errors bound this one's, so it is the only one that needs measuring.
