@@ -1,5 +1,6 @@
 """`jaxlinrl reproduce`."""
 
+import functools
 import sys
 import textwrap
 from pathlib import Path
@@ -45,6 +46,9 @@ def reproduce(
         if study is None:
             raise unknown("experiment", name, STUDIES)
         studies[study.name] = study
+    fill = functools.partial(
+        textwrap.fill, width=100, subsequent_indent=" " * 6, break_on_hyphens=False
+    )
     size = "full" if full else "quick"
     for study in studies.values():
         folder = out / size / study.name
@@ -57,5 +61,5 @@ def reproduce(
         print(f"{study.name} ({size} size): {study.question}")
         for claim, _, verdict, evidence in verdicts.itertuples(index=False):
             for text, indent in ((f"{verdict.upper()}: {claim}", " " * 2), (evidence, " " * 6)):
-                print(textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=" " * 6))
+                print(fill(text, initial_indent=indent))
         print(f"  Figure, rules and results: {folder}\n", flush=True)

@@ -87,7 +87,7 @@ def _figure(results: Results) -> "Figure":
         labels := [f"{row.gamma:g}, {row.ridge:g}" for row in table.itertuples()],
         list(dict.fromkeys(labels)),
     )
-    figure, (*maps, check) = panels(4, 2, (5.0, 3.5))
+    figure, (*maps, check) = panels(4, 2, (4.7, 3.3))
     most = max(np.nanmax(np.abs(table["percent"])), 1)
     for ax, (kind, rows) in zip(maps, table.groupby("misspecify", sort=False), strict=True):
         colours = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
@@ -98,9 +98,10 @@ def _figure(results: Results) -> "Figure":
     ticks: list[str] = []
     for index, (kind, title) in enumerate(_KINDS.items()):
         rows, style = _confirmed(results, kind), line_style(index, marker=True)
+        style["linestyle"] = ""
         places = len(ticks) + np.arange(len(rows))
         label = title + left_out(rows["not_ok"].sum(), rows["runs"].sum())
-        check.plot(100 * rows["value"], places, label=label, **style | {"linestyle": ""})
+        check.plot(100 * rows["value"], places, label=label, **style)
         check.hlines(places, 100 * rows["value_low"], 100 * rows["value_high"], style["color"])
         ticks += [label.replace(", gamma", "\ngamma") for label in rows["label"]]
     check.set_yticks(range(len(ticks)), ticks, size=7)

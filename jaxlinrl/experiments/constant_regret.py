@@ -83,7 +83,7 @@ def _scales(results: Results) -> Finding:
         for rows, slope, power in zip(tables, slopes, powers, strict=True)
     ]
     rows = pd.concat(tables).drop_duplicates(["size", "sweep"])
-    least = f" At every size, at least {rows['stopped'].min():.0%} of runs stopped."
+    least = f" The least share of stopped runs is {rows['stopped'].min():.0%}."
     return Finding(every(verdicts), "Slope against " + listed(symbols, slopes) + least, rows)
 
 

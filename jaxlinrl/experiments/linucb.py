@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def _labels(rows: pd.DataFrame) -> list[str]:
-    return [f"{row.agent}, I = {row.zeta:g}" for row in rows.itertuples()]
+    return [f"{row.agent} at I = {row.zeta:g}" for row in rows.itertuples()]
 
 
 def _locks_on(results: Results) -> Finding:

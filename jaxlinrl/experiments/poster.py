@@ -50,7 +50,7 @@ def _figure(results: Results) -> "Figure":
         rows = relative_change(default, ablation, _WHOLE)
         draw_points(changes, zetas, rows, ablation, index, "value")
     changes.axhline(0, color="0.5", linewidth=0.8)
-    changes.yaxis.set_major_formatter("{x:.1%}")
+    changes.yaxis.set_major_formatter(lambda x, _: f"{round(100 * x, 6) + 0.0:g}%")
     finish(changes, "misspecification ζ", "change in mean regret")
     changes.set_title("ablations, seed by seed", size=10)
     report.plot_regret(theory.isel(zeta=-1), curve)
@@ -59,8 +59,9 @@ def _figure(results: Results) -> "Figure":
     for ax in (*top, curve):
         ax.set_ylabel("cumulative regret")
     for ax in figure.axes:
-        if not any("not ok" in text.get_text() for text in ax.get_legend().get_texts()):
-            ax.get_legend().remove()
+        legend = ax.get_legend()
+        if legend and not any("not ok" in text.get_text() for text in legend.get_texts()):
+            legend.remove()
     title = (
         f"Default constants ({default['seed'].size:,} seeds) or the paper's "
         f"({theory['seed'].size:,}). Bands: quartiles about the median. Bars: 95% intervals."

@@ -1,6 +1,6 @@
 """Every agent on every family, each tuned on some seeds and compared on others."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
@@ -69,7 +69,7 @@ def _figure(results: Results) -> "Figure":
     draw_grid(ax, table, "name", "problem", "percent", label, cmap="Blues", vmin=0, vmax=100)
     ax.tick_params(axis="x", labelrotation=20)
     ax.set(xlabel="agent, tuned on other seeds", ylabel="family")
-    outline = {"fill": False, "edgecolor": "#D55E00", "linewidth": 1.6}
+    outline: dict[str, Any] = {"fill": False, "edgecolor": "#D55E00", "linewidth": 1.6}
     level = table[~table["beaten"]]
     for x, y in zip(level["name"].cat.codes, level["problem"].cat.codes, strict=True):
         ax.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, **outline))
