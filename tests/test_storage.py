@@ -61,8 +61,9 @@ def test_the_same_call_computes_nothing(tmp_path, expected):
 
 
 def test_more_seeds_compute_only_the_new_ones(tmp_path, expected):
-    jl.sweep(**small(seeds=3), out=tmp_path)
+    still_open = jl.sweep(**small(seeds=3), out=tmp_path)
     data, found = resumed(tmp_path)
+    np.testing.assert_array_equal(still_open["regret"], expected["regret"][:, :, :3])
     assert found == 3 * 4 * 100
     assert_same(data, expected)
 

@@ -65,8 +65,10 @@ def test_a_byte_order_mark_and_crlf_change_nothing(read):
         read(FILE, "utf-16")
 
 
-def test_an_empty_file_is_the_posters_experiment(read):
-    arguments = read("")
+def test_the_defaults_are_the_posters_experiment(read):
+    with pytest.raises(jl.InputError, match="sets nothing"):
+        read("")
+    arguments = read("root_seed = 0")
     assert list(agents_of(arguments).values()) == [
         CertLSVIUCB(),
         CertLSVIUCB(certify=False),

@@ -62,6 +62,8 @@ def read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if not table:
+        raise InputError(f"{path} sets nothing: check that it was saved, or leave it out.")
     _check_keys(table)
     table["model"] = {
         key: str(path.parent / value) if _is_file(path.parent, value) else value

@@ -95,7 +95,7 @@ class Layout:
             values = self._read(group, range(seeds.start * each, seeds.stop * each))
             for name, flat in values.items():
                 shape = len(seeds), sizes["zeta"], len(members), *flat.shape[1:]
-                corner = members, slice(None), slice(None), *map(slice, flat.shape[1:])
+                corner: Any = members, slice(None), slice(None), *map(slice, flat.shape[1:])
                 slab[name][corner] = flat.reshape(shape).swapaxes(0, 2)
         return slab
 

@@ -81,7 +81,7 @@ def play_leg(group: Group, job: Job, seconds: float, remote: bool, keep_states: 
         while True:
             began, first = time.monotonic(), int(played.min())
             stop = stops[: len(job.runs)] = min(first + pace.step, group.episodes)
-            progress, run = program.advance(batch, progress, stops.copy())
+            progress, run = program.advance(batch, progress, stops.copy())  # type: ignore[arg-type]
             played = np.asarray(progress.tally.played)[: len(job.runs)]
             pace = pace.after(stop - first, time.monotonic() - began)
             if stop == group.episodes or time.monotonic() >= deadline:

@@ -104,7 +104,7 @@ class Models:
 
     def _draw(self, seeds: np.ndarray, zetas: np.ndarray) -> MDP:
         keys, _ = keys_of_seeds(self._root_seed, seeds.astype(np.uint32))
-        return draw_models(self._model, keys, zetas.astype(real()))
+        return draw_models(self._model, keys, jax.device_put(zetas.astype(real())))
 
     def run_keys(self, seeds: np.ndarray) -> jax.Array:
         """The keys that `simulate` would be given for these seeds."""

@@ -96,4 +96,6 @@ def load(path: str | os.PathLike) -> "xarray.Dataset":
 
     path = Path(path) / RESULTS if Path(path).is_dir() else Path(path)
     read_record(path)
-    return xarray.open_dataset(path, engine="h5netcdf", cache=False)
+    # Under its own lock xarray shares handles by path, and would show a file that has since been
+    # replaced. h5py locks for itself.
+    return xarray.open_dataset(path, engine="h5netcdf", cache=False, lock=False)

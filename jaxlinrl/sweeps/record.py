@@ -67,7 +67,8 @@ def _object(thing: Any, without: str = "") -> Record:
         if field.init and field.name != without
     }
     record = {"type": _import_path(thing), "parameters": parameters}
-    source = _source_digest(type(thing)) if fields and not _is_ours(type(thing)) else None
+    cls: Any = type(thing)
+    source = _source_digest(cls) if fields and not _is_ours(cls) else None
     return record | ({"source": source} if source else {})
 
 
@@ -92,7 +93,7 @@ def _plain(value: Any, kind: type | None = None) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def _source_digest(cls: type) -> str | None:
+def _source_digest(cls: Any) -> str | None:
     """Tells a user's class from its next edit, where Python has the source."""
     try:
         return digest(inspect.getsource(cls))

@@ -23,7 +23,7 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
         values = {name: as_field_value(cls, name, v) for name, v in agent["parameters"].items()}
         suffix = agent["label"].removeprefix(agent["name"])
         settings.setdefault(agent["name"], []).append((suffix, build(cls, values)))
-    arguments = {name: record[name] for name in ARGUMENTS} | {
+    arguments: dict[str, Any] = {name: record[name] for name in ARGUMENTS} | {
         "agents": {name: Grid(tuple(each)) for name, each in settings.items()},
         "model": _model(record["model"], path),
     }
@@ -49,7 +49,9 @@ def _importable(thing: Record, path: Path) -> str:
 
 
 def _model(model: Record, path: Path) -> Any:
-    options = {name: tuple(v) if type(v) is list else v for name, v in model["parameters"].items()}
+    options: dict[str, Any] = {
+        name: tuple(v) if type(v) is list else v for name, v in model["parameters"].items()
+    }
     if "arrays" not in model:
         return find_model(_importable(model, path), options, path.parent)
     mdp = envs.load_model(io.BytesIO(read_model(path)))

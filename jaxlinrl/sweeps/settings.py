@@ -94,7 +94,9 @@ def tidy(value: Any) -> Any:
 
 def _axis(name: str, axis: Any) -> list[tuple[str, Any]]:
     """Each value with its label, which has four digits if those tell the values apart."""
-    several = isinstance(axis, Iterable) and not isinstance(axis, str) and getattr(axis, "ndim", 1)
+    several = (
+        isinstance(axis, Iterable) and not isinstance(axis, str) and getattr(axis, "ndim", 1) > 0
+    )
     values = [tidy(value) for value in (axis if several else [axis])]
     if not values:
         raise InputError(f"The grid over {name} is empty: give it at least one value.")

@@ -34,14 +34,14 @@ def restore(fresh: Progress, runs: range, points: np.ndarray, saved: list[States
 
     A state saved for fewer episodes may have smaller arrays, which fill the leading corner.
     """
-    originals, structure = jax.tree.flatten(fresh)
+    structure = jax.tree.structure(fresh)
     width = len(fresh.tally.played)
     leaves = [leaf.copy() for leaf in capture(fresh, range(width), points).leaves]
-    now = structure.unflatten(leaves)
+    now = jax.tree.unflatten(structure, leaves)
     for states in saved:
         if len(states.leaves) != len(leaves):
             raise _misfit()
-        old = structure.unflatten(states.leaves)
+        old = jax.tree.unflatten(structure, states.leaves)
         shared = np.arange(max(runs.start, states.runs.start), min(runs.stop, states.runs.stop))
         ahead = old.tally.played[shared - states.runs.start] > now.tally.played[shared - runs.start]
         rows, lanes = shared[ahead] - states.runs.start, shared[ahead] - runs.start
@@ -50,10 +50,11 @@ def restore(fresh: Progress, runs: range, points: np.ndarray, saved: list[States
             if leaf.ndim != source.ndim or np.less(leaf.shape[1:], source.shape[1:]).any():
                 raise _misfit()
             leaf[(lanes, *map(slice, source.shape[1:]))] = source[rows]
-    return structure.unflatten(
-        jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
-        for leaf, like in zip(leaves, originals, strict=True)
-    )
+    return jax.tree.map(_with_keys, now, fresh)
+
+
+def _with_keys(bits: Any, like: Any) -> Any:
+    return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(like)) if _is_key(like) else bits
 
 
 def _with_points(progress: Progress, old: np.ndarray, new: np.ndarray) -> Progress:
