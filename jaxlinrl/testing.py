@@ -15,6 +15,7 @@ from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Episode, Problem, optional
 from jaxlinrl.envs import MDP, from_arrays
 from jaxlinrl.simulation import History, cpu, run, simulate
+from jaxlinrl.simulation.loops import Match
 
 __all__ = ["check_agent"]
 
@@ -120,12 +121,23 @@ def _same_by_episode(first: Any, second: Any) -> np.ndarray:
     """`[K]`: whether two pytrees of `[K, ...]` arrays are equal, to rounding."""
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
     flags = [np.isclose(a, b, **_ROUNDING).reshape(len(a), -1) for a, b in pairs]
-    return np.hstack(flags).all(1)
+    return np.asarray(np.hstack(flags).all(1))
+
+
+def _match(agent: Any, mdp: MDP, episodes: int) -> Match:
+    return run.match_up(agent, mdp, jax.random.key(0), episodes, jnp.array([episodes], jnp.int32))
+
+
+def _in_blocks(agent: Any, mdp: MDP, episodes: int) -> History | None:
+    """The audit's run, with the episodes that keep a plan absorbed many at a time."""
+    first = run.start(agent, mdp, episodes, points=1, record=True)
+    last = run.advance(_match(agent, mdp, episodes), first, jnp.int32(episodes), "blocks")
+    return last.tally.history
 
 
 def _audit(agent: Any, mdp: MDP, episodes: int, budget: int) -> tuple[_Audit, Array]:
     """The first `episodes` of a run that is told K = `budget`, and whether it ends healthy."""
-    match = run.match_up(agent, mdp, jax.random.key(0), budget, jnp.array([budget], jnp.int32))
+    match = _match(agent, mdp, budget)
     problem, lasting = match.problem, hasattr(agent, "absorb")
     stages, states = (jnp.arange(n, dtype=jnp.int32) for n in (mdp.horizon, mdp.states))
 
@@ -181,7 +193,7 @@ def _check_behaviour(agent: Any, mdp: MDP, episodes: int) -> None:
         _require(kept[:-1], agent, "keeps_plan is True, but the next plan differs.")
         message = "absorb must give update's state where the mask is True, and skip the rest."
         _require(audit.absorbs, agent, message)
-        history = simulate(agent, mdp, jax.random.key(0), episodes, record=True).history
+        history = jax.jit(_in_blocks, static_argnums=2)(agent, mdp, episodes)
         message = "absorb on a block of episodes must equal update on each in turn."
         _require(_same_by_episode(audit.row, history), agent, message)
     elif audit.elsewhere is not None:

@@ -119,7 +119,7 @@ def optimistic_plan(
         features: `[H, S, A, d]`, or `[1, S, A, d]` if they are the same at every stage.
         start: s₁.
         fits: The stages' regressions, stacked `[H]`.
-        radii: `[H]`, or one for all stages.
+        radii: `[H]`, or one for all stages. They must not be negative.
         ball: Bounds on ‖θ̄_t‖, `[H]` or one for all stages, or None for none.
         box: D, the bound on every |φᵀθ̄_t|, or None for none.
         starts: How many starting points to try. Static under `jit`, as is `steps`.
