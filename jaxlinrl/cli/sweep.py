@@ -157,7 +157,7 @@ def _preview(
     print(f"Runs:    {plan.runs:,} ({shape}), of {plan.episodes:,} episodes each")
     if shard:
         print(f"Shard:   {sum(counts):,} of those runs")
-    print(f"Batches: up to {max(widths):,} runs")
+    print(f"Batches: up to {max(widths):,} run{'s' * (max(widths) > 1)}")
     print(f"Memory:  about {format_bytes(needs.working)} for batches, besides Python and JAX")
     print(f"Disk:    about {format_bytes(needs.disk)}")
     budget.check_memory(needs, in_memory=False, computes_here=True)

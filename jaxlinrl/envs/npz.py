@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.files import replacing
 from jaxlinrl._base.memory import check_model_size
 from jaxlinrl.envs.arrays import from_arrays, from_factors
 from jaxlinrl.envs.checks import check_model
@@ -44,13 +45,8 @@ def save_model(mdp: MDP, file: File) -> None:
     if not isinstance(file, str | os.PathLike):
         np.savez_compressed(file, **arrays)
         return
-    partial = Path(f"{os.fspath(file)}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as stream:
-            np.savez_compressed(stream, **arrays)
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(Path(file)) as stream:
+        np.savez_compressed(stream, **arrays)
 
 
 def load_model(file: File, horizon: int | None = None) -> MDP:

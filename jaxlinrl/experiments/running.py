@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from jaxlinrl import report, sweeps
+from jaxlinrl._base.files import replacing
 from jaxlinrl.experiments.measures import stacked
 from jaxlinrl.experiments.study import Study, Table
 from jaxlinrl.experiments.verdicts import Results
-from jaxlinrl.report.files import replacing
 
 Progress = Callable[[str], contextlib.AbstractContextManager]
 """Given a title, a context whose value is a sweep's `progress`."""
@@ -54,9 +54,9 @@ def write_findings(study: Study, results: Results, folder: Path) -> pd.DataFrame
         verdict, evidence, _ = claim.judge(results)
         rows.append((claim.statement, claim.rule, str(verdict), evidence))
     verdicts = pd.DataFrame(rows, columns=["claim", "rule", "verdict", "evidence"])
-    with replacing(folder / "verdicts.md", [".md"]) as draft:
+    with replacing(folder / "verdicts.md") as file:
         items = (f"- **{c} {v.capitalize()}.**\n  Rule: {r}\n  Found: {e}\n" for c, r, v, e in rows)
-        draft.write_text("".join(items), "utf-8")
+        file.write("".join(items).encode())
     report.write_table(verdicts, folder / "verdicts.csv")
     summary = stacked(results, report.summary)
     report.write_table(summary.set_index("sweep").reset_index(), folder / "summary.csv")

@@ -9,7 +9,7 @@ from jaxlinrl.report.comparisons import best_settings, paired_differences
 from jaxlinrl.report.figures import regret_figure, save_figure
 from jaxlinrl.report.plots import plot_final, plot_heatmap, plot_phases, plot_regret
 from jaxlinrl.report.statistics import curves, summary
-from jaxlinrl.report.tables import write_runs, write_summary, write_table
+from jaxlinrl.report.tables import write_runs, write_table
 
 __all__ = [
     "best_settings",
@@ -23,6 +23,5 @@ __all__ = [
     "save_figure",
     "summary",
     "write_runs",
-    "write_summary",
     "write_table",
 ]

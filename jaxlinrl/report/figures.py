@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
+from jaxlinrl._base.files import prepare_target, replacing
 from jaxlinrl.report.drawing import draw_curves
-from jaxlinrl.report.files import replacing
 from jaxlinrl.report.statistics import curves
 from jaxlinrl.report.style import finish, left_out, plain
 
@@ -70,6 +70,6 @@ def save_figure(figure: "Figure", path: str | os.PathLike, *, dpi: float = 200) 
     """Write a figure as `.png`, `.pdf` or `.svg`. A PDF embeds TrueType fonts, as journals ask."""
     import matplotlib
 
-    fonts = matplotlib.rc_context({"pdf.fonttype": 42})
-    with fonts, replacing(path, (".png", ".pdf", ".svg")) as draft:
-        figure.savefig(draft, dpi=dpi)
+    target, suffix = prepare_target(path, (".png", ".pdf", ".svg"))
+    with matplotlib.rc_context({"pdf.fonttype": 42}), replacing(target) as file:
+        figure.savefig(file, dpi=dpi, format=suffix[1:])

@@ -13,7 +13,7 @@ import xarray as xr
 from jaxlinrl._base.errors import InputError
 
 RUN = ("agent", "zeta", "seed")
-MOST_VALUES = 2**24
+MOST_VALUES = 2**21
 
 
 class Cell(NamedTuple):

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxlinrl._base.files import prepare_target, replacing
 from jaxlinrl.report import slices
-from jaxlinrl.report.files import replacing
-from jaxlinrl.report.statistics import summary
 
 _ROWS = 2**17
 _LATEX = (
@@ -84,16 +83,12 @@ def _latex(table: pd.DataFrame) -> str:
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike) -> None:
     """Write any table of this module as `.csv` (every digit), `.md` or `.tex` (for reading)."""
-    with replacing(path, (".csv", ".md", ".tex")) as draft:
-        if draft.suffix == ".csv":
-            _for_csv(table).to_csv(draft, index=False, lineterminator="\r\n")
+    target, suffix = prepare_target(path, (".csv", ".md", ".tex"))
+    with replacing(target) as file:
+        if suffix == ".csv":
+            _for_csv(table).to_csv(file, index=False, lineterminator="\r\n")
         else:
-            draft.write_text((markdown if draft.suffix == ".md" else _latex)(table), "utf-8")
-
-
-def write_summary(data: xr.Dataset, path: str | os.PathLike) -> None:
-    """Write `summary(data)` as `.csv`, `.md` or `.tex`."""
-    write_table(summary(data), path)
+            file.write((markdown if suffix == ".md" else _latex)(table).encode())
 
 
 def _run_tables(data: xr.Dataset, every_episode: bool) -> Iterator[pd.DataFrame]:
@@ -124,6 +119,6 @@ def write_runs(data: xr.Dataset, path: str | os.PathLike, *, every_episode: bool
     With `every_episode`, there is a row for each run and reported episode.
     """
     slices.check_results(data)
-    with replacing(path, (".csv",)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with replacing(prepare_target(path, (".csv",))[0]) as file:
         for index, table in enumerate(_run_tables(data, every_episode)):
             table.to_csv(file, header=index == 0, index=False, lineterminator="\r\n")

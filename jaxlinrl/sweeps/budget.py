@@ -58,7 +58,8 @@ def check_memory(needs: Needs, in_memory: bool, computes_here: bool) -> None:
     if computes_here and jax.default_backend() == "cpu" and needs.working > free:
         raise InputError(
             f"The batches would need about {format_bytes(needs.working)} of memory, and "
-            f"{format_bytes(free)} is free: use a smaller batch size or a smaller model."
+            f"{format_bytes(free)} is free: use a model with fewer states or features, or if "
+            "you set the batch size, a smaller one."
         )
     if in_memory and 2 * needs.results > free:
         raise InputError(

@@ -9,7 +9,7 @@ from typing import Any
 import filelock
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl.sweeps.files import PARTIAL, replacing
+from jaxlinrl._base.files import PARTIAL, replacing
 from jaxlinrl.sweeps.layout import Layout, group_runs
 from jaxlinrl.sweeps.netcdf import RESULTS, check_format, read_record, write_results
 from jaxlinrl.sweeps.pieces import BATCHES, Pieces, identity, list_pieces

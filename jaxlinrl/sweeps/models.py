@@ -1,19 +1,20 @@
 """The models of a sweep's runs: one fixed MDP, or draws from a family."""
 
 import copy
+import functools
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.numerics import real
+from jaxlinrl._base.numerics import cast_floats, real
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.mdp import MDP, Family
+from jaxlinrl.simulation.cpu import compiler_options
 from jaxlinrl.sweeps.keys import keys_of_seeds, run_keys
-from jaxlinrl.sweeps.program import draw_models
 
 SIZES = ("states", "actions", "horizon", "dim")
 
@@ -37,7 +38,13 @@ def _call(family: Family, key: jax.Array, zeta: jax.Array) -> MDP:
     mdp = family(key, zeta)
     if not isinstance(mdp, MDP):
         raise InputError(f"A family must return an MDP, not {type(mdp).__name__}.")
-    return mdp
+    return cast_floats(mdp)
+
+
+@functools.cache
+def _drawing() -> Callable:
+    """From a family, keys and ζ to stacked models. Equal families share a compilation."""
+    return jax.jit(jax.vmap(_call, (None, 0, 0)), compiler_options=compiler_options())
 
 
 class Models:
@@ -104,7 +111,7 @@ class Models:
 
     def _draw(self, seeds: np.ndarray, zetas: np.ndarray) -> MDP:
         keys, _ = keys_of_seeds(self._root_seed, seeds.astype(np.uint32))
-        return draw_models(self._model, keys, jax.device_put(zetas.astype(real())))
+        return _drawing()(_as_pytree(self._model), keys, jax.device_put(zetas.astype(real())))
 
     def run_keys(self, seeds: np.ndarray) -> jax.Array:
         """The keys that `simulate` would be given for these seeds."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl.sweeps.files import replacing
+from jaxlinrl._base.files import replacing
 from jaxlinrl.sweeps.layout import Layout
 from jaxlinrl.sweeps.record import FORMAT_VERSION, Record
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl.sweeps.files import replacing
+from jaxlinrl._base.files import replacing
 from jaxlinrl.sweeps.legs import Values
 from jaxlinrl.sweeps.record import Record, digest
 from jaxlinrl.sweeps.states import States

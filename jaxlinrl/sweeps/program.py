@@ -19,11 +19,10 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.memory import free_host_bytes
 from jaxlinrl._base.numerics import cast_floats, real
-from jaxlinrl.envs.mdp import MDP, Family
+from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.simulation import cpu, run
 from jaxlinrl.simulation.loops import Progress
 from jaxlinrl.simulation.run import Run
@@ -183,25 +182,3 @@ class Program:
     def advance(self, batch: Batch, progress: Progress, stops: Array) -> tuple[Progress, Run]:
         """Play each run up to its own stop `[W]`. A `Run` is whole once its stop is K."""
         return self._steps.advance(batch, progress, np.asarray(stops, np.int32))[0]
-
-
-@functools.cache
-def _drawing() -> Callable:
-    def draw(family: Family, keys: Array, zetas: Array) -> MDP:
-        def one(pair: tuple[Array, Array]) -> MDP:
-            mdp = family(*pair)
-            if not isinstance(mdp, MDP):
-                raise InputError(f"A family must return an MDP, not {type(mdp).__name__}.")
-            return cast_floats(mdp)
-
-        return jax.vmap(one)((keys, cast_floats(zetas)))
-
-    return jax.jit(draw, compiler_options=cpu.compiler_options())
-
-
-def draw_models(family: Any, keys: Array, zetas: Array) -> MDP:
-    """The stacked models `family(keys[i], zetas[i])`. Equal families share a compilation."""
-    if jax.tree_util.all_leaves([family]):
-        hashable = type(family).__hash__ is not None
-        family = jax.tree_util.Partial(family if hashable else family.__call__)
-    return _drawing()(family, keys, zetas)

@@ -7,13 +7,17 @@ from jaxlinrl.report import tables
 from tests.report.results import AWKWARD, random_results, results
 
 
+def write_summary(data, path):
+    report.write_table(report.summary(data), path)
+
+
 def test_summary_csv_keeps_every_digit(tmp_path):
-    report.write_summary(random_results(), tmp_path / "new" / "summary.CSV")
+    write_summary(random_results(), tmp_path / "new" / "summary.CSV")
     found = pd.read_csv(tmp_path / "new" / "summary.CSV")
     pd.testing.assert_frame_equal(found, report.summary(random_results()), rtol=1e-14)
 
 
-@pytest.mark.parametrize("write", [report.write_summary, report.write_runs])
+@pytest.mark.parametrize("write", [write_summary, report.write_runs])
 def test_names_stay_text_in_csv(write, tmp_path):
     names = [*AWKWARD, "-1+2", " @x", 'a,"b"\r=c']
     write(random_results((9, 1, 1), agents=names), tmp_path / "t.csv")
@@ -24,8 +28,8 @@ def test_names_stay_text_in_csv(write, tmp_path):
 
 def test_names_stay_text_in_markdown_and_latex(tmp_path):
     data = random_results((6, 1, 2), agents=AWKWARD)
-    report.write_summary(data, tmp_path / "t.md")
-    report.write_summary(data, tmp_path / "t.tex")
+    write_summary(data, tmp_path / "t.md")
+    write_summary(data, tmp_path / "t.tex")
     markdown = [line.split(" | ")[0][2:] for line in (tmp_path / "t.md").read_text().splitlines()]
     assert markdown[2:] == ["=A1", "a/b", r"\_x", r"\$x\_", r"\$a^\$ \& {b}\|c", r"\[1\]\*%#\~\\"]
     latex = [line.split(" & ")[0] for line in (tmp_path / "t.tex").read_text().splitlines()]
@@ -74,5 +78,5 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"end the name in \.csv, \.md, \.tex"):
-        report.write_summary(results([[[[1]]]], [1]), tmp_path / "t.xlsx")
+        write_summary(results([[[[1]]]], [1]), tmp_path / "t.xlsx")
     assert not list(tmp_path.iterdir())

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
+
+from jaxlinrl._base.errors import InputError
 
 PARTIAL = ".partial"
 
@@ -26,3 +28,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def prepare_target(path: str | os.PathLike, suffixes: Collection[str]) -> tuple[Path, str]:
+    """A file that a user named, with its folder made, and its suffix in lower case."""
+    target = Path(path)
+    if target.suffix.lower() not in suffixes:
+        choices = ", ".join(suffixes)
+        raise InputError(f"Cannot tell a format from {str(path)!r}: end the name in {choices}.")
+    if target.is_dir():
+        raise InputError(f"{target} is a folder: name a file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target, target.suffix.lower()
