@@ -21,7 +21,7 @@ if __name__ == "__main__":
     model, horizon, episodes = np.load(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     states = len(model["r"])
     env = FiniteMDP(model["r"], model["P"], np.full(states, 1 / states))
-    agent = LSVIUCBAgent(env, horizon, lambda env: Table(model["phi"]), gamma=1.0, reg_factor=1.0)
+    agent = LSVIUCBAgent(env, horizon, lambda env: Table(model["phi"]), gamma=1.0)
     start = time.perf_counter()
     agent.fit(episodes)
     print(time.perf_counter() - start)

@@ -44,7 +44,7 @@ class LSVIUCB(Agent):
     """Least-squares value iteration with a bonus: Q = min(φᵀw + β‖φ‖_{Λ⁻¹}, H)."""
 
     beta: float = parameter(1.0, "size of the bonus; 0 is plain LSVI", at_least=0)
-    ridge: float = parameter(1.0, "λ, the regularisation", above=0)
+    ridge: float = parameter(0.1, "λ, the regularisation", above=0)
     growing: bool = parameter(False, "use the anytime schedule β_k = β·√ln(k + 1)")
 
     reward_range: ClassVar = (0.0, 1.0)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl._base.loops import take
-from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, project
+from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, project, real
 from jaxlinrl._base.parameters import within_bounds
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Problem, optional
@@ -121,8 +121,9 @@ def _suboptimality(match: Match, progress: Progress) -> Array:
 def check_match(agent: Any, mdp: MDP, episodes: int) -> None:
     """Raise `InputError` if a prepared agent cannot run on this model."""
     check_model(mdp, optional(agent, "reward_range"))
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), mdp)
-    jax.eval_shape(lambda mdp: optional(agent, "check")(_problem(mdp, episodes)), shapes)
+    features = jax.ShapeDtypeStruct(mdp.stage_features.shape, real())
+    check = optional(agent, "check")
+    jax.eval_shape(lambda features: check(Problem.of(features, mdp.horizon, episodes)), features)
 
 
 @functools.lru_cache(maxsize=128)

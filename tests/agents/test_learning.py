@@ -23,9 +23,7 @@ def test_defaults_learn_on_the_default_family(horizon, classes):
     regret = data["regret"].sel(episode=1000).mean(["zeta", "seed"])
     floor = regret.sel(agent="Uniform")
     assert (regret.drop_sel(agent="Uniform") < 0.3 * floor).all()
-    # LSVI-UCB's default λ = 1 leaves some runs on a poor action; the others end near the optimum.
-    settled = left.drop_sel(agent=["Uniform", "LSVIUCB"], errors="ignore")
-    assert (settled < 0.05 * floor / 1000).all()
+    assert (left.drop_sel(agent="Uniform") < 0.05 * floor / 1000).all()
 
 
 def test_lsvi_ucb_is_optimistic_throughout_with_the_theorems_bonus_and_not_with_none():
