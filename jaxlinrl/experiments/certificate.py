@@ -87,9 +87,10 @@ def _figure(results: Results) -> "Figure":
         labels := [f"{row.gamma:g}, {row.ridge:g}" for row in table.itertuples()],
         list(dict.fromkeys(labels)),
     )
-    figure, (*maps, check) = panels(4, 2, (4.7, 3.3))
+    kinds = table.groupby("misspecify", sort=False)
+    figure, (*maps, check) = panels(len(kinds) + 1, 2, (4.7, 3.3))
     most = max(np.nanmax(np.abs(table["percent"])), 1)
-    for ax, (kind, rows) in zip(maps, table.groupby("misspecify", sort=False), strict=True):
+    for ax, (kind, rows) in zip(maps, kinds, strict=True):
         colours = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
         draw_grid(
             ax, rows, "zeta", "setting", "percent", "change with the certificate, %", **colours
