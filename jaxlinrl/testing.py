@@ -131,7 +131,7 @@ def _match(agent: Any, mdp: MDP, episodes: int) -> Match:
 def _in_blocks(agent: Any, mdp: MDP, episodes: int) -> History | None:
     """The audit's run, with the episodes that keep a plan absorbed many at a time."""
     first = run.start(agent, mdp, episodes, points=1, record=True)
-    last = run.advance(_match(agent, mdp, episodes), first, jnp.int32(episodes), "blocks")
+    last, _ = run.advance(_match(agent, mdp, episodes), first, jnp.int32(episodes), "blocks")
     return last.tally.history
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl._base.loops import take
+from jaxlinrl._base.loops import put, take
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, project, real
 from jaxlinrl._base.parameters import within_bounds
 from jaxlinrl.agents.boundary import prepare_agent
@@ -67,14 +67,49 @@ def start(agent: Any, mdp: MDP, episodes: int, points: int, record: bool = False
     )
 
 
-def advance(match: Match, progress: Progress, stop: Array, loop: Loop = "blocks") -> Progress:
-    """The run after episode `stop`. Where it pauses makes no difference to its trajectory."""
+def advance(match: Match, progress: Progress, stop: Array, loop: Loop) -> tuple[Progress, Run]:
+    """The run after episode `stop`, and its result, which is whole once `stop` is K.
+
+    Where a run pauses makes no difference to its trajectory.
+    """
     play = _LOOPS[loop if hasattr(match.agent, "absorb") else "plain"]
-    return play(match, progress, jnp.asarray(stop, jnp.int32))
+    stop = jnp.asarray(stop, jnp.int32)
+    if optional(match.agent, "uses_start"):
+        progress, losses = _play_and_probe(play, match, progress, stop)
+    else:
+        progress = play(match, progress, stop)
+        plan = match.plan(progress.state, progress.tally.played + 1, jnp.int32(0))
+        losses = match.world.losses(match.policy(plan))
+    return progress, _result(match, progress, project(losses, match.world.mdp.initial.mean(0)))
 
 
-def finish(match: Match, progress: Progress) -> Run:
-    """The result of a run that has played all its episodes."""
+def _play_and_probe(
+    play: Callable, match: Match, progress: Progress, stop: Array
+) -> tuple[Progress, Array]:
+    """The run after `stop`, and at K the regret `[S]` that one more episode would have by start.
+
+    Pass −1 plays the run, and pass s tries an episode from s. One loop serves both, so that the
+    agent's planner is compiled once.
+    """
+    possible = (match.world.mdp.initial > 0).any(0)
+
+    def step(s: Array, carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        before, losses = carry
+        probing, tally, index = s >= 0, before.tally, jnp.maximum(s, 0)
+        total = jax.tree.map(lambda part: jnp.where(probing, 0, part), tally.total)
+        after = play(
+            match._replace(world=match.world._replace(forced_start=s)),
+            before._replace(tally=tally._replace(total=total)),
+            jnp.where(probing, tally.played + jnp.int32(take(possible, index)), stop),
+        )
+        kept = jax.tree.map(functools.partial(jnp.where, probing), before, after)
+        return kept, put(losses, after.tally.total.value, index)
+
+    probes = jnp.where(stop == match.problem.episodes, jnp.int32(len(possible)), 0)
+    return lax.fori_loop(jnp.int32(-1), probes, step, (progress, jnp.zeros(len(possible), real())))
+
+
+def _result(match: Match, progress: Progress, suboptimality: Array) -> Run:
     agent, problem, world = match.agent, match.problem, match.world
     state, tally = progress
     plan = jax.eval_shape(match.plan, state, tally.played, tally.played)
@@ -84,7 +119,7 @@ def finish(match: Match, progress: Progress) -> Run:
         "gap": tally.gap,
         "last_regret_episode": tally.last_regret_episode,
         "regret_episodes": tally.regret_episodes,
-        "final_suboptimality": _suboptimality(match, progress),
+        "final_suboptimality": suboptimality,
         "optimistic_share": share if estimates else as_real(jnp.nan),
     }
     own = optional(agent, "diagnostics")(problem, state)
@@ -97,25 +132,6 @@ def finish(match: Match, progress: Progress) -> Run:
         & within_bounds(agent)
     )
     return Run(match.points[:-1], tally.curve[:-1], ok, diagnostics | own, tally.history)
-
-
-def _suboptimality(match: Match, progress: Progress) -> Array:
-    """The expected regret of the policy that would be played next, over the start states."""
-    world, number = match.world, progress.tally.played + 1
-
-    def loss_from(start: Array) -> Array:
-        policy = match.policy(match.plan(progress.state, number, start))
-        return world.loss_from(policy, start, policy(jnp.int32(0), start))
-
-    chances = world.mdp.initial.mean(0)
-    if optional(match.agent, "uses_start"):
-        losses = lax.map(
-            lambda s: lax.cond(take(chances, s) > 0, loss_from, lambda _: as_real(0.0), s),
-            jnp.arange(len(chances), dtype=jnp.int32),
-        )
-    else:
-        losses = world.losses(match.policy(match.plan(progress.state, number, jnp.int32(0))))
-    return project(losses, chances)
 
 
 def check_match(agent: Any, mdp: MDP, episodes: int) -> None:
@@ -133,7 +149,7 @@ def whole_run(episodes: int, record: bool, loop: Loop) -> Callable[..., Run]:
     def run(agent: Any, mdp: MDP, key: Array, points: Array) -> Run:
         match = match_up(agent, mdp, key, episodes, points)
         progress = start(agent, mdp, episodes, len(points), record)
-        return finish(match, advance(match, progress, jnp.int32(episodes), loop))
+        return advance(match, progress, jnp.int32(episodes), loop)[1]
 
     return jax.jit(run)
 

@@ -67,6 +67,8 @@ class World(NamedTuple):
     """Cumulative probabilities of the dense kernel's rows, or of the factored kernel's anchors."""
     seed: Array
     """`[2]` uint32."""
+    forced_start: Array | None = None
+    """If not negative, the state that every episode starts from."""
 
     @classmethod
     def of(cls, mdp: MDP, key: Array) -> "World":
@@ -87,9 +89,10 @@ class World(NamedTuple):
 
     def start(self, number: Array, luck: Luck) -> Array:
         """The start state of episode `number`."""
-        return _draw(
-            self.starts, (jax.lax.rem(number - 1, np.int32(len(self.starts))),), luck.uniforms[0]
-        )
+        row = jax.lax.rem(number - 1, np.int32(len(self.starts)))
+        drawn = _draw(self.starts, (row,), luck.uniforms[0])
+        forced = self.forced_start
+        return drawn if forced is None else jnp.where(forced < 0, drawn, forced)
 
     def play(self, policy: Policy, number: Array, start: Array, luck: Luck) -> Episode:
         """One episode under a policy."""

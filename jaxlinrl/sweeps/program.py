@@ -87,8 +87,7 @@ class _Steps(NamedTuple):
 def _one_run(episodes: int, points: np.ndarray, loop: run.Loop) -> Callable:
     def advance(agent: Any, mdp: MDP, key: Array, progress: Progress, stop: Array) -> tuple:
         match = run.match_up(agent, mdp, key, episodes, jnp.asarray(points))
-        progress = run.advance(match, progress, stop, loop)
-        return progress, run.finish(match, progress)
+        return run.advance(match, progress, stop, loop)
 
     return jax.jit(advance)
 

@@ -44,7 +44,6 @@ class Recording(Eleanor):
 
 @jax.jit
 def _record(agent, mdp, key):
-    """Without `final_suboptimality`, for which XLA would compile the solver a second time."""
     run = jl.simulate(agent, mdp, key, K, record=True)
     return run.ok, run.history, run.diagnostics["plans"], run.diagnostics["infeasible_share"]
 

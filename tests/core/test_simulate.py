@@ -16,6 +16,7 @@ from jaxlinrl.agents import LSVIUCB, CertLSVIUCB
 from jaxlinrl.envs.transitions import Dense
 from jaxlinrl.simulation.schedule import report_points
 from tests.core.models import random_model
+from tests.reference import exact
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -156,3 +157,25 @@ def test_rewards_outside_the_agents_range_are_refused_or_if_traced_not_ok():
     assert traced(LSVIUCB(), mdp, jax.random.key(0)).ok
     assert not traced(LSVIUCB(), wrong, jax.random.key(0)).ok
     assert not traced(LSVIUCB(beta=-1.0), mdp, jax.random.key(0)).ok
+
+
+def test_the_final_policy_of_an_agent_that_plans_for_its_start_is_judged_from_each_start():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class PlaysItsStart(jl.agents.Uniform):
+        uses_start = True
+
+        def plan(self, problem, state, start, key):
+            return start
+
+        def act(self, problem, plan, stage, s):
+            return plan
+
+    chances = np.array([0.25, 0.0, 0.75])
+    mdp = random_model(0, 3, 4, 2, 3, initial=chances)
+    run = jl.simulate(PlaysItsStart(), mdp, jax.random.key(0), 40, record=True)
+    tables = np.asarray(mdp.rewards), np.asarray(mdp.dense_transitions())
+    losses = np.array([exact.regret(*tables, np.full((2, 3), s))[s] for s in range(3)])
+    assert run.diagnostics["final_suboptimality"] == pytest.approx(chances @ losses)
+    np.testing.assert_allclose(run.history.regret, losses[np.asarray(run.history.states[:, 0])])
+    assert run.regret[-1] == pytest.approx(run.history.regret.sum())
