@@ -13,11 +13,11 @@ import numpy as np
 
 from jaxlinrl import envs
 from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl.sweeps.entry import sweep
 from jaxlinrl.sweeps.experiment import ARGUMENTS, read_zetas
 from jaxlinrl.sweeps.lookup import find_agent_class, find_model, make_agents
 from jaxlinrl.sweeps.models import SIZES, Models
 from jaxlinrl.sweeps.rerun import recorded_arguments
-from jaxlinrl.sweeps.sweep import sweep
 
 POSTER_ZETAS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
 POSTER_AGENTS: dict[str, dict[str, Any]] = {
