@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests."""
 
 import os
+import signal
 import tempfile
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -15,6 +16,8 @@ from hypothesis import settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+# A background job ignores Ctrl-C, and so would the commands that its tests start and interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

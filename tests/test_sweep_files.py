@@ -134,3 +134,10 @@ def test_files_and_modules_are_found_beside_the_experiment(read, tmp_path, monke
 def test_mistakes_are_named(read, old, new, message):
     with pytest.raises(jl.InputError, match=message):
         Experiment(**read(FILE.replace(old, new, 1)))
+
+
+def test_a_family_may_have_episodes_of_its_own():
+    arguments = jl.read_experiment({"model": {"name": "UnitBallBandit", "episodes": 500}})
+    assert arguments["model"] == jl.envs.UnitBallBandit(episodes=500)
+    with pytest.raises(jl.InputError, match="move it above"):
+        jl.read_experiment({"model": {"name": "RiverSwim", "episodes": 500}})

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -94,6 +94,12 @@ def within_bounds(owner: Any) -> jax.Array:
         for word, bound in field.metadata.get("bounds", {}).items():
             holds &= value is None or _BOUNDS[word](value, bound)
     return holds
+
+
+def named(classes: Mapping[str, type], name: str) -> type | None:
+    """The class of that name, whatever its letter case, hyphens and underscores."""
+    plain = name.lower().replace("-", "").replace("_", "")
+    return next((cls for known, cls in classes.items() if known.lower() == plain), None)
 
 
 def build(cls: type, values: dict[str, Any]) -> Any:

@@ -42,7 +42,8 @@ def plot(
     ] = None,
 ) -> None:
     """Draw a figure from a results file."""
-    from jaxlinrl import load, report
+    from jaxlinrl import report
+    from jaxlinrl.sweeps import load
 
     if kind not in _AXES:
         raise unknown("kind", kind, _AXES)

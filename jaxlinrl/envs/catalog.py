@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
-from jaxlinrl._base.parameters import build, check_parameters, parameter
+from jaxlinrl._base.parameters import build, check_parameters, named, parameter
 from jaxlinrl.envs.arrays import with_features, with_noise
 from jaxlinrl.envs.bandits import LinearBandit, RareContextBandit
 from jaxlinrl.envs.chains import Chain, SignChain, TwinChains
@@ -86,9 +86,8 @@ def open_model(name: str, options: dict[str, Any] | None = None) -> MDP | Family
     MDP(states=64, actions=4, horizon=20, dim=10)
     """
     name, options = str(name), dict(options or {})
-    for known, family in FAMILIES.items():
-        if name.lower().replace("-", "").replace("_", "") == known.lower():
-            return build(family, options)
+    if family := named(FAMILIES, name):
+        return build(family, options)
     suffix, is_gym = Path(name).suffix.lower(), name.startswith("gym:")
     if not is_gym and suffix not in (".npz", *_TABLE_SUFFIXES):
         others = "Or give gym:NAME, or the path of a .npz or .csv file."

@@ -13,6 +13,8 @@ import numpy as np
 
 from jaxlinrl import envs
 from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.parameters import named
+from jaxlinrl.envs.catalog import FAMILIES
 from jaxlinrl.sweeps.entry import sweep
 from jaxlinrl.sweeps.experiment import ARGUMENTS, read_zetas
 from jaxlinrl.sweeps.lookup import find_agent_class, find_model, make_agents
@@ -145,8 +147,9 @@ def resolve(table: Mapping[str, Any], near: Path) -> dict[str, Any]:
 
 def _model(options: dict[str, Any], zeta: Any, near: Path) -> Any:
     """The model. A fixed one becomes a family if any ζ is above 0."""
-    _check_placement("model", options)
     name = options.pop("name")
+    family = named(FAMILIES, name)  # some have an `episodes` of their own
+    _check_placement("model", {k: v for k, v in options.items() if not hasattr(family, k)})
     model = find_model(name, options, near)
     return (
         envs.Perturbed(model) if isinstance(model, envs.MDP) and read_zetas(zeta).any() else model

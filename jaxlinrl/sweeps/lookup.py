@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl._base.parameters import build, kind_of
+from jaxlinrl._base.parameters import build, kind_of, named
 from jaxlinrl.agents import BUILT_IN
 from jaxlinrl.envs.catalog import open_model
 from jaxlinrl.sweeps.models import SIZES
@@ -61,9 +61,8 @@ def find_agent_class(name: Any, near: Path) -> type:
         if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
             raise InputError(f"{name} is not an agent's class: name a dataclass that is one.")
         return found
-    for known, cls in BUILT_IN.items():
-        if name.lower().replace("-", "").replace("_", "") == known.lower():
-            return cls
+    if cls := named(BUILT_IN, name):
+        return cls
     raise unknown("agent type", name, BUILT_IN)
 
 

@@ -12,9 +12,9 @@ from jaxlinrl.agents import BUILT_IN
 from jaxlinrl.envs.catalog import FAMILIES
 
 
-def faults(function, *arguments):
+def faults(function, *arguments, platform="cuda"):
     """The lines of the CUDA program that call the host, or contract at reduced precision."""
-    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
     host = re.compile(r"callback|stablehlo\.(infeed|outfeed|send|recv)\b")
     contraction = re.compile(r"stablehlo\.(dot|dot_general|convolution)\b")
     return [
@@ -26,7 +26,8 @@ def faults(function, *arguments):
 
 def test_the_check_finds_both_faults():
     assert faults(lambda x: x @ x, jnp.eye(3))
-    assert faults(lambda x: jax.pure_callback(np.sin, x, x), jnp.eye(3))
+    # Without a GPU, JAX refuses to lower a callback for one, which would fail the tests below too.
+    assert faults(lambda x: jax.pure_callback(np.sin, x, x), jnp.eye(3), platform="cpu")
 
 
 @pytest.mark.parametrize("states", [4, 70], ids=["dense", "factored"])
