@@ -8,7 +8,7 @@ from jaxlinrl.report.figures import legend_below, panels
 from jaxlinrl.report.style import finish, line_style
 
 DEFAULTS = {"runs": 128, "episodes": 2000, "states": 4, "actions": 5, "horizon": 2, "dim": 8}
-FACTORS = (1, 3, 10)
+FACTORS = (1, 10)
 
 
 def case_of(agents: dict, sizes: dict[str, int]) -> Case:

@@ -27,7 +27,7 @@ def benchmark_figure(results: dict[str, Any]) -> "Figure":
     speed.invert_yaxis()
     compiling.barh(places, [row["compile_seconds"] for row in rows.values()], color=colour)
     memory.barh(places, [row["peak_bytes"] / 1e6 for row in rows.values()], color=colour)
-    finish(speed, "episodes per second (median and range)", "agent", legend=False)
+    finish(speed, "episodes/s (median and range)", "agent", legend=False)
     finish(compiling, "compilation (s)", "", legend=False)
     finish(memory, "peak memory (MB)", "", legend=False)
     device = machine["cpu"] if machine["device"] == "cpu" else machine["device"]
