@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxlinrl._base.errors import InputError
     from jaxlinrl.backends import advance, compiler_options, policy, result, simulate, start
     from jaxlinrl.envs import MDP, solve
-    from jaxlinrl.search import read_experiment, tune
+    from jaxlinrl.searching import read_experiment, search, tune
     from jaxlinrl.sweeps import ZETA, grid, load, merge, run_keys, sweep
 
 __version__ = "0.2.0"
@@ -20,7 +20,7 @@ _HOMES = {
     "_base.errors": ["InputError"],
     "backends": ["advance", "compiler_options", "policy", "result", "simulate", "start"],
     "envs": ["MDP", "solve"],
-    "search": ["read_experiment", "tune"],
+    "searching": ["read_experiment", "search", "tune"],
     "sweeps": ["ZETA", "grid", "load", "merge", "run_keys", "sweep"],
 }
 
@@ -42,6 +42,7 @@ __all__ = [
     "report",
     "result",
     "run_keys",
+    "search",
     "simulate",
     "solve",
     "start",

@@ -49,10 +49,11 @@ class EllipsoidAgent(Agent):
         norm = jnp.sqrt(dims)  # R_t, by Assumption 1
         # √β_tk is eq. 53, with ε′ = 1/(2√k) from eq. 52. Eq. 54 drops a factor 2 from it.
         volume = dims * jnp.log1p(k / (dims * self.ridge))  # bounds ln det Σ_tk − d_t·ln λ
-        covering = 2 * next_dims * jnp.log1p(4 * norm * jnp.sqrt(k))  # of V_{t+1}, by Lemma 4
+        covering = 2 * next_dims * jnp.log1p(4 * jnp.sqrt(next_dims * k))  # of V_{t+1}, by Lemma 4
         confidence = -2 * jnp.log(self.risk)  # 2·ln(1/δ′), with δ′ = δ/2KH by Lemma 2
         root_beta = jnp.sqrt(volume + (covering + confidence)) + 1
-        noise = (bound + self.reward_noise) * root_beta  # eq. 5's first term, from eq. 32
+        ahead = jnp.where(next_dims > 0, bound, 0)  # the last stage's targets hold no next value
+        noise = (ahead + self.reward_noise) * root_beta  # eq. 5's first term, from eq. 32
         regularisation = jnp.sqrt(self.ridge) * bound * norm  # its second, √λ·R_t, from eq. 34
         misspecification = jnp.sqrt(k) * self.misspecification  # its third, √k·I, from eq. 31
         return self.beta + self.theory_scale * (noise + regularisation) + misspecification

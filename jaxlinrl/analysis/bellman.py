@@ -49,13 +49,13 @@ def bound_bellman_error(model: Model, clock: Clock, bound: float) -> Bounds:
     """`inherent_bellman_error`, for a prepared model."""
     early = clock.share(0.6)
     # θ' = 0 backs up to the rewards, and is all there is at the last stage.
-    lower = max(stage.reward_error(early).lower for stage in model.stages)
+    lower = max(stage.reward_fit(early).error.lower for stage in model.stages)
     uppers = {
-        (stage, following): stage.reward_error(early).upper
+        (stage, following): stage.reward_fit(early).error.upper
         + bound * _visible_kernel_error(model, stage, following, early)
         for stage, following in dict.fromkeys(itertools.pairwise(model.stages))
     }
-    upper = max([model.stages[-1].reward_error(early).upper, *uppers.values()])
+    upper = max([model.stages[-1].reward_fit(early).error.upper, *uppers.values()])
     random = np.random.default_rng(0)
     for _, (stage, following) in itertools.product(range(_STARTS), uppers):
         if clock.left and not Bounds(lower, uppers[stage, following]).exact:

@@ -41,7 +41,7 @@ class Description:
     """Why the measurements below were skipped, or "" if they were not."""
     misspecification: Misspecification | None = None
     ratio: Bounds | None = None
-    """ζ·√d·H²/Δ. Cert-LSVI-UCB's guarantee needs it below a small constant."""
+    """ζ·√d·H²/Δ, with transitions in the L1 norm. Cert-LSVI-UCB's guarantee needs it small."""
     bellman_error: Bounds | None = None
     approximant: Approximant | None = None
     policy_errors: dict[str, Bounds] = dataclasses.field(default_factory=dict)
@@ -104,8 +104,8 @@ def _zeta(found: Description, measured: Misspecification) -> Iterator[str]:
         yield "Skipped: a linear program that was too large for the time, so these are bounds."
     if math.isfinite(found.gap):
         yield (
-            f"{_equals('ζ·√d·H²/Δ', found.ratio)}. Constant regret is guaranteed only when that is "
-            "below a small constant."
+            f"{_equals('ζ·√d·H²/Δ', found.ratio)}, where transitions count in the L1 norm, "
+            "twice their variation. Constant regret is guaranteed only below a small constant."
         )
 
 

@@ -98,11 +98,11 @@ class Stage:
         """The best linear fit of `[n]` values."""
         return fit_maximum(self.span.basis, target, self.model.tolerance, clock)
 
-    def reward_error(self, clock: Clock) -> Bounds:
-        """How far the rewards are from linear."""
+    def reward_fit(self, clock: Clock) -> Fit:
+        """The best linear fit of the rewards."""
         if self._reward_fit is None:
             self._reward_fit = self.fit(self.rewards, clock)
-        return self._reward_fit.error
+        return self._reward_fit
 
     def row_error(self, rows: Rows, clock: Clock) -> Bounds:
         """How far, in L1, rows of probabilities are from linear."""

@@ -13,7 +13,7 @@ from jaxlinrl.analysis.description import Description, Rate
 from jaxlinrl.analysis.fits import Bounds, Clock, largest
 from jaxlinrl.analysis.span import UniSoft, measure_unisoft, optimal_actions
 from jaxlinrl.analysis.stages import DEFAULT_SECONDS, Model
-from jaxlinrl.analysis.values import checked_policy, measure_policy, run_approximant
+from jaxlinrl.analysis.values import Approximant, checked_policy, measure_policy, run_approximant
 from jaxlinrl.analysis.zeta import measure_zeta
 from jaxlinrl.envs.mdp import MDP
 
@@ -57,7 +57,10 @@ def describe(
     approximant = run_approximant(model, clock.share(0.3))
     policy_errors = _policy_errors(model, clock.share(0.4), given)
     error = bound_bellman_error(model, clock, basics.value_bound)
-    ratio = Bounds(*(zeta * mdp.dim**0.5 * mdp.horizon**2 / basics.gap for zeta in measured.zeta))
+    # That paper's distance between distributions is the whole L1 norm: twice the total variation.
+    theirs = largest([measured.rewards, Bounds(*(2 * end for end in measured.transitions))])
+    ratio = Bounds(*(zeta * mdp.dim**0.5 * mdp.horizon**2 / basics.gap for zeta in theirs))
+    norms = _norm_bounds(model, clock, approximant, basics.value_bound)
     return dataclasses.replace(
         basics,
         misspecification=measured,
@@ -66,7 +69,7 @@ def describe(
         approximant=approximant,
         policy_errors=policy_errors,
         unisoft=unisoft,
-        rates=_rates(basics, measured.zeta, ratio, error, unisoft),
+        rates=_rates(basics, measured.zeta, ratio, error, unisoft, norms),
     )
 
 
@@ -86,8 +89,33 @@ def _policy_errors(model: Model, clock: Clock, given: dict[str, np.ndarray]) -> 
     return errors
 
 
+def _norm_bounds(
+    model: Model, clock: Clock, approximant: Approximant, bound: float
+) -> tuple[dict[str, bool], dict[str, bool]]:
+    """Whether the fits meet the bounds on parameters of a linear MDP, and those of ELEANOR.
+
+    They are Assumption 3.1 of Zhang et al. and Assumption 1 of Zanette et al. Each fit has the
+    least norm that gives its values. μ(S), the measures' total mass, is the fit of the constant 1.
+    """
+    slack, root = 1 + 1e-5, model.mdp.dim**0.5
+    theta = (stage.reward_fit(clock).weights / stage.span.sizes for stage in set(model.stages))
+    mass = (stage.span.basis.sum(0) / stage.span.sizes for stage in set(model.stages[:-1]))
+    linear = {
+        f"‖{name}‖ ≤ √d": all(np.linalg.norm(each) <= slack * root for each in fits)
+        for name, fits in (("θ", theta), ("μ(S)", mass))
+    }
+    radii = bound * np.sqrt([len(stage.span.sizes) for stage in model.stages])
+    inside = (np.linalg.norm(approximant.theta, axis=1) <= slack * radii).all()
+    return linear, {"‖θ*_t‖ ≤ D·√d_t": bool(inside)}
+
+
 def _rates(
-    basics: Description, zeta: Bounds, ratio: Bounds, error: Bounds, unisoft: UniSoft
+    basics: Description,
+    zeta: Bounds,
+    ratio: Bounds,
+    error: Bounds,
+    unisoft: UniSoft,
+    norms: tuple[dict[str, bool], dict[str, bool]],
 ) -> dict[str, Rate]:
     mdp, episodes, bound = basics.mdp, basics.episodes, basics.value_bound
     rewards = np.asarray(mdp.stage_rewards)
@@ -95,7 +123,7 @@ def _rates(
     shared = {
         "a gap": math.isfinite(basics.gap),
         "rewards in [0, 1]": rewards.min() >= -1e-6 and rewards.max() <= 1 + 1e-6,
-    }
+    } | norms[0]
     linear = shared | {"ζ = 0": zeta.upper == 0}
 
     def rate(formula: str, order: float, needs: dict[str, Any]) -> Rate:
@@ -117,6 +145,6 @@ def _rates(
             "D·Σd_t·√K + Σ√d_t·I·K",
             bound * unisoft.ranks.sum() * episodes**0.5
             + np.sqrt(unisoft.ranks).sum() * error.upper * episodes,
-            {"values within ±D": reach <= bound * (1 + 1e-6)},
+            {"values within ±D": reach <= bound * (1 + 1e-6)} | norms[1],
         ),
     }

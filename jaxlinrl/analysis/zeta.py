@@ -35,7 +35,9 @@ def misspecification(mdp: MDP, *, seconds: float = DEFAULT_SECONDS) -> Misspecif
 def measure_zeta(model: Model, clock: Clock) -> Misspecification:
     """`misspecification`, for a prepared model."""
     horizon, early = model.mdp.horizon, clock.share(0.5)
-    rewards = largest(model.widest(stage, horizon).reward_error(early) for stage in model.stages)
+    rewards = largest(
+        model.widest(stage, horizon).reward_fit(early).error for stage in model.stages
+    )
     norms = largest(kernel_error(model, stage, clock) for stage in model.stages[:-1])
     return Misspecification(rewards, Bounds(norms.lower / 2, norms.upper / 2))
 

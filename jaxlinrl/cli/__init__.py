@@ -21,6 +21,7 @@ from jaxlinrl.cli.listing import listing
 from jaxlinrl.cli.merge import merge
 from jaxlinrl.cli.plot import plot
 from jaxlinrl.cli.reproduce import reproduce
+from jaxlinrl.cli.search import search
 from jaxlinrl.cli.sweep import sweep
 from jaxlinrl.cli.tune import tune
 
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 app.command()(sweep)
 app.command()(tune)
+app.command()(search)
 app.command()(plot)
 app.command()(explain)
 app.command()(merge)

@@ -40,11 +40,7 @@ def draft_of(
     table = experiment_files.with_models(table, models)
     tables = agent_tables(table)
     tables = table["agents"] = _choose(agents, tables) if agents else tables
-    for item in settings or []:
-        for own, name, values in _targets("--set", item, tables, near):
-            own[name] = values if len(values) > 1 else values[0]
-            if name != "tune" and isinstance(own.get("tune"), dict):
-                own["tune"] = {key: ends for key, ends in own["tune"].items() if key != name}
+    set_values(tables, settings, near)
     for item in ranges or []:
         for own, name, values in _targets("--tune", item, tables, near):
             own.pop(name, None)
@@ -52,6 +48,15 @@ def draft_of(
                 own["tune"] = own["tune"] | {name: values}
     draft = experiment_files.resolve(table, near)
     return draft if budget is None else draft._replace(tuning=draft.tuning | {"budget": budget})
+
+
+def set_values(tables: Tables, settings: list[str] | None, near: Path) -> None:
+    """Write the values of `--set` into agents' tables."""
+    for item in settings or []:
+        for own, name, values in _targets("--set", item, tables, near):
+            own[name] = values if len(values) > 1 else values[0]
+            if name != "tune" and isinstance(own.get("tune"), dict):
+                own["tune"] = {key: ends for key, ends in own["tune"].items() if key != name}
 
 
 def _options(items: list[str] | None, model: str, near: Path) -> Section:

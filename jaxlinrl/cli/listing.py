@@ -20,9 +20,10 @@ def listing(
     from jaxlinrl.agents import BUILT_IN
     from jaxlinrl.config.catalog import ALL_FAMILIES, ModelOptions
     from jaxlinrl.config.simulator_options import DatasetOptions, GymnaxOptions
+    from jaxlinrl.envs import LinearSpace
 
     if name is not None:
-        classes: dict[str, type] = {**BUILT_IN, **ALL_FAMILIES}
+        classes: dict[str, type] = {**BUILT_IN, **ALL_FAMILIES, "LinearSpace": LinearSpace}
         found = [cls for known, cls in classes.items() if known.lower() == name.lower()]
         if not found:
             raise unknown("agent or family", name, classes)
@@ -34,6 +35,8 @@ def listing(
     print("FAMILIES  (--model NAME --option KEY=VALUE)\n")
     for family in ALL_FAMILIES.values():
         _show(family)
+    print("SPACES TO SEARCH  (--space NAME --option KEY=VALUE)\n")
+    _show(LinearSpace)
     print("YOUR OWN MODELS  (--model FILE.csv, FILE.npz or gym:ID --option KEY=VALUE)\n")
     print_columns(_parameters(ModelOptions), indent="  ")
     print("\nDATA SETS  (--model FILE.csv --option label=COLUMN --option KEY=VALUE)\n")

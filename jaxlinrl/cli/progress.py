@@ -12,10 +12,12 @@ _LINE_SHARE = 0.05
 
 
 @contextlib.contextmanager
-def showing_progress(title: str = "Simulating") -> Iterator[Callable[[int, int], None]]:
+def showing_progress(
+    title: str = "Simulating", unit: str = "episodes"
+) -> Iterator[Callable[[int, int], None]]:
     """A function to pass as a sweep's `progress`. It writes to standard error."""
     if not sys.stderr.isatty():
-        yield _lines(title)
+        yield _lines(title, unit)
         return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
@@ -26,7 +28,7 @@ def showing_progress(title: str = "Simulating") -> Iterator[Callable[[int, int],
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _lines(title: str) -> Callable[[int, int], None]:
+def _lines(title: str, unit: str) -> Callable[[int, int], None]:
     began, last_time, last_done = time.monotonic(), -math.inf, -1
 
     def show(done: int, total: int) -> None:
@@ -36,7 +38,7 @@ def _lines(title: str) -> Callable[[int, int], None]:
         if done != last_done and (done == total or elapsed >= last_time + pause):
             last_time, last_done = elapsed, done
             share = done / total if total else 1
-            line = f"{title}: {share:.1%} ({done:,} of {total:,} episodes, {elapsed:.0f} s)"
+            line = f"{title}: {share:.1%} ({done:,} of {total:,} {unit}, {elapsed:.0f} s)"
             print(line, file=sys.stderr, flush=True)
 
     return show

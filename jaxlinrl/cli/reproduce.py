@@ -17,8 +17,8 @@ def reproduce(
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="poster, constant-regret, gap-map, certificate, eleanor, linucb or ranking, or "
-            "its number from 1 to 7. Default: all.",
+            help="poster, constant-regret, gap-map, certificate, eleanor, linucb, ranking, "
+            "worst-case, mirror or dimension, or its number from 1 to 10. Default: all.",
             show_default=False,
         ),
     ] = None,

@@ -80,7 +80,7 @@ def sweep(
         os.environ["JAX_PLATFORMS"] = "cpu"
     from jaxlinrl import sweeps
     from jaxlinrl.cli.flags import draft_of
-    from jaxlinrl.search.drafts import tuners, with_agents
+    from jaxlinrl.searching.drafts import tuners, with_agents
 
     overrides = parse_overrides(zeta=zeta, seeds=seeds, episodes=episodes, at=at, probe=probe)
     overrides |= {"root_seed": root_seed, "precision": precision, "switches": switches or None}

@@ -32,7 +32,7 @@ def tune(
     Every agent that has ranges gets the same budget, on seeds that no sweep uses.
     """
     from jaxlinrl.cli.flags import draft_of
-    from jaxlinrl.search.drafts import tuners
+    from jaxlinrl.searching.drafts import tuners
 
     overrides = parse_overrides(
         zeta=zeta, episodes=episodes, root_seed=root_seed, precision=precision

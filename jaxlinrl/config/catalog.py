@@ -23,12 +23,14 @@ FAMILIES: dict[str, type] = {
     family.__name__: family
     for family in (
         envs.RandomLinear,
+        envs.UniformLinear,
         envs.LinearBandit,
         envs.RareContextBandit,
         envs.UniSoftPair,
         envs.Chain,
         envs.TwinChains,
         envs.SignChain,
+        envs.MirrorLanes,
         envs.UnitBallBandit,
         envs.NeedleBandit,
         envs.LowerBoundMDP,

@@ -110,7 +110,7 @@ def resolve(table: Mapping[str, Any], near: Path) -> Draft:
     @functools.cache
     def sizes() -> dict[str, float]:
         with jax.enable_x64(arguments["precision"] != "float32"):
-            first, *others = (_sizes(Models(each, 0).sample(0.0)) for each in every)
+            first, *others = (sizes_of(Models(each, 0).sample(0.0)) for each in every)
         if any(each[n] != first[n] for each in others for n in first.keys() - {"states"}):
             raise InputError(
                 "theory = true depends on the model's sizes and noise, which vary here: "
@@ -131,7 +131,8 @@ def resolve(table: Mapping[str, Any], near: Path) -> Draft:
     return Draft(arguments, ranges, _tuning(table.get("tuning", {})))
 
 
-def _sizes(mdp: Any) -> dict[str, float]:
+def sizes_of(mdp: Any) -> dict[str, float]:
+    """What an agent's `theory` may need to know of a model."""
     return {name: getattr(mdp, name) for name in SIZES} | {"reward_noise": mdp.noise_scale}
 
 

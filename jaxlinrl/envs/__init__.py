@@ -4,9 +4,12 @@ from jaxlinrl.envs.families.bandits import LinearBandit, RareContextBandit
 from jaxlinrl.envs.families.chains import Chain, SignChain, TwinChains
 from jaxlinrl.envs.families.contextual import ContextualBandit, Wheel
 from jaxlinrl.envs.families.lower_bounds import LowerBoundMDP, NeedleBandit, UnitBallBandit
+from jaxlinrl.envs.families.mirror import MirrorLanes
 from jaxlinrl.envs.families.perturbed import Perturbed
 from jaxlinrl.envs.families.random_linear import RandomLinear
+from jaxlinrl.envs.families.spaces import LinearSpace
 from jaxlinrl.envs.families.tabular import DeepSea, RiverSwim
+from jaxlinrl.envs.families.uniform_linear import UniformLinear
 from jaxlinrl.envs.families.unisoft import UniSoftPair
 from jaxlinrl.envs.feature_maps import fourier_features, radial_features, tile_features
 from jaxlinrl.envs.features import (
@@ -33,7 +36,9 @@ __all__ = [
     "ContextualBandit",
     "DeepSea",
     "LinearBandit",
+    "LinearSpace",
     "LowerBoundMDP",
+    "MirrorLanes",
     "NeedleBandit",
     "Perturbed",
     "RandomLinear",
@@ -44,6 +49,7 @@ __all__ = [
     "Solution",
     "TwinChains",
     "UniSoftPair",
+    "UniformLinear",
     "UnitBallBandit",
     "Wheel",
     "aggregated_features",

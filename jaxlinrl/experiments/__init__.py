@@ -3,14 +3,19 @@
 from jaxlinrl.experiments import (
     certificate,
     constant_regret,
+    dimension,
     eleanor,
     gap_map,
     linucb,
+    mirror_lanes,
     poster,
     ranking,
+    worst_case,
 )
 
-STUDIES = {
-    module.STUDY.name: module.STUDY
-    for module in (poster, constant_regret, gap_map, certificate, eleanor, linucb, ranking)
-}
+# The command takes their places as numbers, so new ones go last.
+_MODULES = (
+    *(poster, constant_regret, gap_map, certificate, eleanor, linucb, ranking),
+    *(worst_case, mirror_lanes, dimension),
+)
+STUDIES = {module.STUDY.name: module.STUDY for module in _MODULES}

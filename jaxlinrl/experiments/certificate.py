@@ -1,23 +1,23 @@
-"""Where the certificate helps and where it hurts: a search, then a check on fresh seeds."""
+"""The constants at which the certificate helps or hurts on random models, and when it fires."""
 
 import functools
 
 import numpy as np
 import pandas as pd
-import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxlinrl import report
 from jaxlinrl.experiments.measures import (
+    certificate_effects,
     estimates,
     listed,
-    relative_change,
+    past_phase,
+    shares,
     stacked,
     under,
 )
 from jaxlinrl.experiments.study import Contents, Study, merged
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, some, within
-from jaxlinrl.report import slices
+from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, some, within
 from jaxlinrl.report.drawing import draw_grid
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.style import finish, left_out, line_style
@@ -28,18 +28,17 @@ _MATTERS = 0.01
 _KINDS = {"helps": "most helpful", "hurts": "most harmful", "tuned": "best without it"}
 
 
-def _changes(data: xr.Dataset, level: float = 0.95) -> pd.DataFrame:
-    """The certificate's effect at each ζ, gamma and ridge, and the regret `without` it."""
-    regret, tables = report.summary(data).set_index("agent")["mean"], []
-    for (gamma, ridge), pair in slices.settings(data).groupby(["gamma", "ridge"]):
-        without, with_it = pair.sort_values("certify").index
-        table = relative_change(data, with_it, without, level)
-        tables.append(table.assign(gamma=gamma, ridge=ridge, without=regret[[without]].to_numpy()))
-    return pd.concat(tables)
+def draw_effects(ax: Axes, rows: pd.DataFrame, x: str, y: str, most: float = 0) -> None:
+    """A heat map of `certificate_effects`, whose colours span at least ±`most` percent."""
+    rows = rows.assign(percent=(100 * rows["value"]).round(1) + 0.0)
+    most = max(np.nanmax(np.abs(rows["percent"])), most, 1)
+    label = "change with the certificate, %"
+    draw_grid(ax, rows, x, y, "percent", label, cmap="RdBu_r", vmin=-most, vmax=most)
+    ax.set(xlabel=x, ylabel=y)
 
 
 def _search(results: Results) -> pd.DataFrame:
-    return stacked(under(results, "search"), _changes, "misspecify")
+    return stacked(under(results, "search"), certificate_effects, "misspecify")
 
 
 def _follow_up(results: Results, base: Contents) -> dict[str, Contents]:
@@ -64,7 +63,8 @@ def _follow_up(results: Results, base: Contents) -> dict[str, Contents]:
 
 
 def _confirmed(results: Results, kind: str) -> pd.DataFrame:
-    rows = stacked(under(results, kind), functools.partial(_changes, level=_LEVEL), "misspecify")
+    effects = functools.partial(certificate_effects, level=_LEVEL)
+    rows = stacked(under(results, kind), effects, "misspecify")
     label = "{misspecify}, ζ = {zeta:g}, gamma {gamma:g}, ridge {ridge:g}"
     return rows.assign(label=[label.format(**row) for row in rows.to_dict("records")])
 
@@ -77,21 +77,29 @@ def _somewhere(kind: str, results: Results, **side: float) -> Finding:
     return Finding(some(within(change, **side) for change in changes), evidence, rows)
 
 
+def _silent(results: Results) -> Finding:
+    data = results["exact"]
+    rows = shares(data, data["failed_certificates"] > 0)
+    labels = [f"gamma {gamma:g}" for gamma in data["gamma"].values]
+    evidence = "Runs in which it fires, at " + listed(labels, estimates(rows), percent=True)
+    valid = data.isel(agent=[-1])
+    tested = past_phase(valid, 2).mean().item()
+    evidence += f" At the last, {tested:.0%} of runs get past phase 2."
+    verdict = Verdict.SUPPORTED if tested > 0.8 else Verdict.NOT_TESTABLE
+    fired = (valid["failed_certificates"].where(valid["ok"]) > 0).any()
+    return Finding(Verdict.NOT_SUPPORTED if fired else verdict, evidence, rows.tail(1))
+
+
 def _figure(results: Results) -> Figure:
     table = _search(results)
-    table["percent"] = (100 * table["value"]).round(1) + 0.0
     table["setting"] = pd.Categorical(
         labels := [f"{row.gamma:g}, {row.ridge:g}" for row in table.itertuples()],
         list(dict.fromkeys(labels)),
     )
     kinds = table.groupby("misspecify", sort=False)
     figure, (*maps, check) = panels(len(kinds) + 1, 2, (4.7, 3.3))
-    most = max(np.nanmax(np.abs(table["percent"])), 1)
     for ax, (kind, rows) in zip(maps, kinds, strict=True):
-        colours = {"cmap": "RdBu_r", "vmin": -most, "vmax": most}
-        draw_grid(
-            ax, rows, "zeta", "setting", "percent", "change with the certificate, %", **colours
-        )
+        draw_effects(ax, rows, "zeta", "setting", 100 * table["value"].abs().max())
         ax.set(xlabel="misspecification ζ", ylabel="gamma, ridge", title=f"search: {kind}")
     ticks: list[str] = []
     for index, (kind, title) in enumerate(_KINDS.items()):
@@ -112,16 +120,16 @@ def _figure(results: Results) -> Figure:
 _CHECK = "on fresh seeds, by more than 1%, in at least one of them (98.3% intervals)."
 STUDY = Study(
     "certificate",
-    "Where does the certificate help, and where does it hurt?",
+    "On random models, where does the certificate act, help and hurt?",
     (
         Claim(
-            "The certificate helps somewhere.",
+            "On random models, the certificate helps at some constants.",
             "Take the three searched settings whose intervals end lowest. It lowers mean regret "
             + _CHECK,
             functools.partial(_somewhere, "helps", high=-_MATTERS),
         ),
         Claim(
-            "The certificate hurts somewhere.",
+            "On random models, the certificate hurts at some constants.",
             "Take the three searched settings whose intervals start highest. It raises mean regret "
             + _CHECK,
             functools.partial(_somewhere, "hurts", low=_MATTERS),
@@ -131,6 +139,12 @@ STUDY = Study(
             "At the three largest ζ, misspecifying both, take the setting with the least regret "
             "without it. It lowers mean regret " + _CHECK,
             functools.partial(_somewhere, "tuned", high=-_MATTERS),
+        ),
+        Claim(
+            "At ζ = 0, the certificate never fires under valid constants.",
+            "At gamma 13, no run fails a certificate. It is testable if over 80% of runs get past "
+            "phase 2, the first that can contradict another.",
+            _silent,
         ),
     ),
     _figure,

@@ -11,16 +11,20 @@ from jaxlinrl import report
 from jaxlinrl.experiments.measures import (
     estimates,
     has_stopped,
+    held_out,
     listed,
+    log_slope,
     model_of,
     show,
     stacked,
     under,
+    with_stopped,
 )
 from jaxlinrl.experiments.study import Study
 from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
 from jaxlinrl.report.drawing import draw_guide, draw_points
 from jaxlinrl.report.figures import panels
+from jaxlinrl.report.held_out import best_of_fixed_grids
 from jaxlinrl.report.intervals import Estimate, estimate, resampled_means
 from jaxlinrl.report.style import finish
 
@@ -31,7 +35,7 @@ _SIZES = {"gap": ("1/Δ", 1), "dim": ("d", 3), "horizon": ("H", 5)}
 
 
 def _rows(results: Results, agent: str, *features: str) -> pd.DataFrame:
-    table = stacked(under(results, "table"), report.summary)
+    table = stacked(under(results, "table"), with_stopped)
     return table[(table["agent"] == agent) & table["sweep"].isin(features)]
 
 
@@ -57,19 +61,41 @@ def _plateau(data: xr.Dataset) -> np.ndarray:
         return resampled_means(final) / resampled_means(counted)
 
 
-def _scaling(results: Results, option: str) -> tuple[pd.DataFrame, Estimate]:
+def _heights(sweeps: Results, sizes: np.ndarray) -> tuple[pd.DataFrame, Estimate]:
     """The plateau at each `size`, and the slope of its logarithm against that of the size."""
+    plateaus = [_plateau(data) for data in sweeps.values()]
+    heights = pd.DataFrame(estimate(each).columns("value") for each in plateaus)
+    rows = stacked(sweeps, with_stopped).join(heights).assign(size=sizes)
+    return rows.sort_values("size"), log_slope(sizes, plateaus)
+
+
+def _scaling(results: Results, option: str) -> tuple[pd.DataFrame, Estimate]:
+    """`_heights`, with the gamma that half of the seeds pick at each size."""
     sweeps = under(results, f"scaling-{option}") | {"base": results["scaling-base"]}
     values = np.array([model_of(data)[option] for data in sweeps.values()], float)
-    sizes = 1 / values if option == "gap" else values
-    plateaus = np.array([_plateau(data) for data in sweeps.values()])
-    centred = np.log(sizes) - np.log(sizes).mean()
-    with np.errstate(divide="ignore", invalid="ignore"):
-        slope = estimate(centred @ np.log(plateaus) / (centred @ centred))
-    heights = pd.DataFrame(estimate(each).columns("value") for each in plateaus)
-    return stacked(sweeps, report.summary).join(heights).assign(size=sizes).sort_values(
-        "size"
-    ), slope
+    tuned = {
+        name: held_out(data).sel(agent=best_of_fixed_grids(data)["agent"].tolist())
+        for name, data in sweeps.items()
+    }
+    return _heights(tuned, 1 / values if option == "gap" else values)
+
+
+def _by_eigenvalue(results: Results) -> tuple[pd.DataFrame, Estimate]:
+    """`_heights` against 1/spread², to which 1/λ is proportional."""
+    sweeps = under(results, "spread")
+    return _heights(sweeps, np.array([model_of(data)["spread"] ** -2 for data in sweeps.values()]))
+
+
+def _logarithmic(results: Results) -> Finding:
+    rows, slope = _by_eigenvalue(results)
+    verdict = within(slope, 0, 0.25) if (rows["stopped"] >= 0.5).all() else Verdict.INCONCLUSIVE
+    evidence = (
+        f"Slope {show(slope)}. The least share of stopped runs is {rows['stopped'].min():.0%}."
+    )
+    labels = [f"{size:g}" for size in rows["size"]]
+    return Finding(
+        verdict, f"{evidence} Plateau at 1/spread² = {listed(labels, estimates(rows))}", rows
+    )
 
 
 def _scales(results: Results) -> Finding:
@@ -89,18 +115,16 @@ def _figure(results: Results) -> Figure:
     for ax, (name, title) in zip(axes, _FEATURES.items(), strict=False):
         report.plot_regret(results[f"table-{name}"], ax).set(xscale="log", title=title)
         ax.set_xlim(10, results[f"table-{name}"]["episode"].values[-1])
-    for index, agent in enumerate((_CERT, _LSVI)):
-        rows = _rows(results, agent, *_FEATURES)
-        draw_points(axes[2], np.arange(2) + 0.06 * index - 0.03, rows, agent, index, "stopped")
-    axes[2].set_xticks(range(2), ["UniSOFT", "not UniSOFT"])
-    axes[2].set(xlim=(-0.4, 1.4), ylim=(-0.05, 1.05), title="regret has stopped")
-    finish(axes[2], "features", "share of runs")
+    rows, _ = _by_eigenvalue(results)
+    draw_points(axes[2], rows["size"], rows, _LSVI, 1, "value")
+    axes[2].set(xscale="log", title="with UniSOFT, as λ falls")
+    finish(axes[2], "1/spread², which is ∝ 1/λ", "plateau")
     for ax, (option, (symbol, power)) in zip(axes[3:], _SIZES.items(), strict=True):
         rows, slope = _scaling(results, option)
         draw_points(ax, rows["size"], rows, f"slope {show(slope)}", 0, "value")
         bound = rows["value"].iloc[0] * (rows["size"] / rows["size"].iloc[0]) ** power
         draw_guide(ax, rows["size"], bound, f"the bound's slope, {power}")
-        finish(ax, symbol, "Cert-LSVI-UCB's plateau")
+        finish(ax, symbol, "tuned Cert-LSVI-UCB's plateau")
     return figure
 
 
@@ -125,10 +149,16 @@ STUDY = Study(
         ),
         Claim(
             "The plateau grows no faster than d³H⁵/Δ.",
-            "The mean regret of stopped runs has log-log slopes under 1.5, 3.5 and 5.5 against "
-            "1/Δ, d and H (0.5 allows for logarithms). A slope counts only if half of the runs "
-            "stopped at each of its sizes.",
+            "With gamma tuned at each size on other seeds, the mean regret of stopped runs has "
+            "log-log slopes under 1.5, 3.5 and 5.5 against 1/Δ, d and H (0.5 allows for "
+            "logarithms). A slope counts only if half of the runs stopped at each of its sizes.",
             _scales,
+        ),
+        Claim(
+            "With UniSOFT, anytime LSVI-UCB's plateau grows as log(1/λ), and not as a power.",
+            "Its log-log slope against 1/λ is between 0 and 0.25. That counts only if half of the "
+            "runs stopped at each λ.",
+            _logarithmic,
         ),
     ),
     _figure,

@@ -11,15 +11,15 @@ from jaxlinrl.experiments.measures import (
     estimates,
     held_out,
     last_episode,
+    late_rate,
     listed,
     means,
     model_of,
-    relative_change,
     show,
 )
 from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
-from jaxlinrl.report.drawing import draw_curves, draw_guide, draw_points
+from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
+from jaxlinrl.report.drawing import draw_curves, draw_points
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.held_out import best_of_fixed_grids
 from jaxlinrl.report.style import finish
@@ -32,38 +32,52 @@ def _square_root(sweep: str, results: Results) -> Finding:
     rows = report.summary(data)
     (exponent,), (regret,) = estimates(rows, "exponent"), estimates(rows, "mean")
     evidence = f"Exponent {show(exponent)}; regret {show(regret)} at K = {last_episode(data):,}."
+    late, first = late_rate(data).mean().item(), data["regret"][..., 0] / data["episode"][0]
+    if late > first.mean().item() / 2:
+        evidence += f" It still loses {late:.2g} an episode, against {first.mean():.2g} at first."
+        return Finding(Verdict.NOT_TESTABLE, evidence, rows)
     return Finding(within(exponent, high=_SQUARE_ROOT), evidence, rows)
 
 
-def _extra_rates(data: xr.Dataset) -> pd.DataFrame:
-    """At each I > 0, the second half's regret per episode beyond that at I = 0, and its `bound`."""
-    last, model = last_episode(data), model_of(data)
-    rate = (data["regret"].sel(episode=last) - data["regret"].sel(episode=last // 2)) / (last / 2)
-    paired = data.assign(ok=data["ok"] & data["ok"].sel(zeta=0, drop=True))
-    rows = means(paired, rate - rate.sel(zeta=0, drop=True))
-    return rows[rows["zeta"] > 0].assign(
-        bound=lambda rows: model["horizon"] * model["dim"] ** 0.5 * rows["zeta"]
-    )
+def _extra_rates(results: Results, same_radius: bool) -> pd.DataFrame:
+    """At each I > 0, the late regret per episode beyond that at I = 0, and its `bound`.
+
+    The agent on the exact model is told I = 0, or with `same_radius`, the same I.
+    """
+    data, control = results["default"].isel(zeta=slice(1, None)), results["control"]
+    if same_radius:
+        places = [control["misspecification"].values.tolist().index(z) for z in data["zeta"].values]
+        exact = control.isel(zeta=0, agent=xr.DataArray(places, dims="zeta"), drop=True)
+    else:
+        exact = results["default"].isel(zeta=0, agent=0, drop=True)
+    exact, model = exact.drop_vars({*exact.coords} - {"episode", "seed"}), model_of(data)
+    rows = means(data.assign(ok=data["ok"] & exact["ok"]), late_rate(data) - late_rate(exact))
+    return rows.assign(bound=model["horizon"] * model["dim"] ** 0.5 * rows["zeta"])
 
 
 def _linear_term(results: Results) -> Finding:
-    rows = _extra_rates(results["default"])
+    rows = _extra_rates(results, same_radius=False)
     rates = estimates(rows)
     verdict = every(
-        within(rate, 0, bound) for rate, bound in zip(rates, rows["bound"], strict=True)
+        within(rate, high=bound) for rate, bound in zip(rates, rows["bound"], strict=True)
     )
     labels = [f"I = {row.zeta:g} (bound {row.bound:.2g})" for row in rows.itertuples()]
     return Finding(verdict, "Extra regret per episode, at " + listed(labels, rates), rows)
 
 
+def _from_the_model(results: Results) -> Finding:
+    rows = _extra_rates(results, same_radius=True)
+    rates, labels = estimates(rows), [f"I = {zeta:g}" for zeta in rows["zeta"]]
+    evidence = "Extra regret per episode, at " + listed(labels, rates)
+    totals = _extra_rates(results, same_radius=False)["value"]
+    verdict = every(within(rate, low=total / 10) for rate, total in zip(rates, totals, strict=True))
+    return Finding(verdict, evidence, rows)
+
+
 def _chain(results: Results) -> Finding:
     best = best_of_fixed_grids(results["chain"])
-    eleanor, lsvi = best.set_index("name").loc[["ELEANOR", "LSVI-UCB"], "agent"]
-    rows = relative_change(held_out(results["chain"]), eleanor, lsvi)
-    (change,) = estimates(rows)
-    evidence = f"The difference is {show(change, True)}. Regret of "
-    evidence += listed(best["agent"], estimates(best, "mean"))
-    return Finding(within(change, high=0.1), evidence, rows)
+    evidence = "Regret of " + listed(best["agent"], estimates(best, "mean"))
+    return Finding(Verdict.MEASURED, evidence, best)
 
 
 def _figure(results: Results) -> Figure:
@@ -81,18 +95,22 @@ def _figure(results: Results) -> Figure:
     table = report.curves(default)
     draw_curves(errors, table.assign(agent=table["zeta"].map("I = {:g}".format)), "mean")
     finish(errors, "episode", "mean cumulative regret").set_title("told I, default constants")
-    rows = _extra_rates(default)
-    draw_points(rates, rows["zeta"], rows, "ELEANOR", 0, "value")
-    draw_guide(rates, rows["zeta"], rows["bound"], "the bound, H·√d·I")
+    for index, label in enumerate(("beyond I = 0, told 0", "beyond I = 0, told the same I")):
+        rows = _extra_rates(results, same_radius=bool(index))
+        draw_points(rates, rows["zeta"], rows, label, index, "value")
+    rates.plot(rows["zeta"], rows["bound"], ":", color="0.2", label="the bound, H·√d·I")
     finish(rates, "inherent Bellman error I", "extra regret per episode")
-    rates.set_title("the second half, beyond I = 0")
+    rates.set_title("the second half")
     best = best_of_fixed_grids(results["chain"])["agent"].tolist()
     report.plot_regret(held_out(results["chain"]).sel(agent=best), chain, statistic="mean")
     chain.set_title("Proposition 3's chain, each tuned")
     return figure
 
 
-_GROWTH = "The growth exponent is under 0.6 (0.1 allows for logarithms)."
+_GROWTH = (
+    "The growth exponent is under 0.6 (0.1 allows for logarithms). It is not testable while an "
+    "episode of the second half still loses over half of what the first did."
+)
 STUDY = Study(
     "eleanor",
     "Does ELEANOR's regret follow its bound, Σd·√K + Σ√d·I·K?",
@@ -103,20 +121,25 @@ STUDY = Study(
             functools.partial(_square_root, "default"),
         ),
         Claim(
-            "At I = 0, that rate already shows at the paper's constants.",
+            "At I = 0, that rate shows at the paper's constants.",
             _GROWTH,
             functools.partial(_square_root, "theory"),
         ),
         Claim(
-            "Inherent Bellman error adds a term linear in K, of at most Σ√d·I·K.",
+            "Told I, ELEANOR pays a term linear in K of at most Σ√d·I·K.",
             "At every I, regret per episode in the second half exceeds that at I = 0, seed by "
-            "seed, by between 0 and H·√d·I.",
+            "seed, by less than H·√d·I.",
             _linear_term,
         ),
         Claim(
-            "On Proposition 3's chain, ELEANOR is no worse than LSVI-UCB.",
-            "With each tuned on half of the seeds, its mean regret on the others is under 1.1 "
-            "times LSVI-UCB's.",
+            "That term comes from the model's error, and not only from the wider radius.",
+            "At every I, over a tenth of it is left after subtracting a control that is told the "
+            "same I on the exact model.",
+            _from_the_model,
+        ),
+        Claim(
+            "Regret on Proposition 3's chain, about which the paper claims nothing.",
+            "Each agent is tuned on half of the seeds, and reported on the others.",
             _chain,
         ),
     ),

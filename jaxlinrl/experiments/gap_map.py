@@ -5,8 +5,14 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from jaxlinrl import report
-from jaxlinrl.experiments.measures import estimates, has_stopped, listed, model_of, stacked
+from jaxlinrl.experiments.measures import (
+    estimates,
+    has_stopped,
+    listed,
+    model_of,
+    stacked,
+    with_stopped,
+)
 from jaxlinrl.experiments.study import Study
 from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
 from jaxlinrl.report.drawing import draw_grid
@@ -43,13 +49,13 @@ def _stops_inside(results: Results) -> Finding:
 
 
 def _grows_outside(results: Results) -> Finding:
-    rows = stacked(results, lambda data: report.summary(data.isel(zeta=[-1])), "gap")
+    rows = stacked(results, lambda data: with_stopped(data.isel(zeta=[-1])), "gap")
     verdict = every(within(each, high=0.8) for each in estimates(rows, "stopped"))
     return Finding(verdict, _by_gap(rows), rows)
 
 
 def _figure(results: Results) -> Figure:
-    table = stacked(results, report.summary, "gap")
+    table = stacked(results, with_stopped, "gap")
     figure, axes = panels(2, 2, (5.0, 2.9))
     zetas, gaps = (np.log(np.unique(table[name])) for name in ("zeta", "gap"))
     # Both axes are geometric, so the line is straight in the cells' positions.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxlinrl import report
 from jaxlinrl.experiments.verdicts import Results
 from jaxlinrl.report import slices
 from jaxlinrl.report.intervals import Estimate, estimate, resampled_means, share
@@ -105,8 +106,53 @@ def means(data: xr.Dataset, quantity: xr.DataArray) -> pd.DataFrame:
 
 
 def has_stopped(data: xr.Dataset) -> xr.DataArray:
-    """Whether a run adds no regret in its second half."""
-    return data["last_regret_episode"] <= last_episode(data) / 2
+    """Whether a run adds no regret after episode K/8.
+
+    Cert-LSVI-UCB's regret comes when a phase opens, at k = d·4ˡ. For any d, this window holds an
+    opening and as many episodes again. The second half, which `report.summary` uses, may hold none.
+    """
+    return data["last_regret_episode"] <= last_episode(data) / 8
+
+
+def with_stopped(data: xr.Dataset) -> pd.DataFrame:
+    """`report.summary`, with `has_stopped` as its `stopped`."""
+    stopped = shares(data, has_stopped(data)).filter(like="value")
+    return report.summary(data).assign(**stopped.rename(columns=lambda x: "stopped" + x[5:]))
+
+
+def final_means(data: xr.Dataset) -> np.ndarray:
+    """Replicates of the mean final regret of one agent at one ζ, over the runs that are ok."""
+    return resampled_means(data["regret"].values[..., -1].ravel()[data["ok"].values.ravel()])
+
+
+def log_slope(sizes: Iterable[float], replicates: Iterable[np.ndarray]) -> Estimate:
+    """The least-squares slope of a quantity's logarithm against that of the size."""
+    centred = np.log(list(sizes))
+    centred -= centred.mean()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return estimate(centred @ np.log(list(replicates)) / (centred @ centred))
+
+
+def late_rate(data: xr.Dataset) -> xr.DataArray:
+    """Each run's regret per episode in its second half."""
+    last, regret = last_episode(data), data["regret"]
+    return (regret.sel(episode=last) - regret.sel(episode=last // 2)) / (last - last // 2)
+
+
+def certificate_effects(data: xr.Dataset, level: float = 0.95) -> pd.DataFrame:
+    """The certificate's `relative_change` at each ζ, gamma and ridge, and the regret `without`."""
+    regret, tables = report.summary(data).set_index("agent")["mean"], []
+    for (gamma, ridge), pair in slices.settings(data).groupby(["gamma", "ridge"]):
+        without, with_it = pair.sort_values("certify").index
+        table = relative_change(data, with_it, without, level)
+        tables.append(table.assign(gamma=gamma, ridge=ridge, without=regret[[without]].to_numpy()))
+    return pd.concat(tables)
+
+
+def past_phase(data: xr.Dataset, phase: int) -> xr.DataArray:
+    """Whether any sample of a run of Cert-LSVI-UCB met the certificate's test in this phase."""
+    later = data["samples_per_phase"].isel(phase=slice(phase, None)).sum("phase")
+    return later + data["failed_certificates"] > 0
 
 
 def held_out(data: xr.Dataset) -> xr.Dataset:

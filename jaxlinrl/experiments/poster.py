@@ -6,15 +6,34 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxlinrl import report
-from jaxlinrl.experiments.measures import estimates, relative_change, show
+from jaxlinrl.experiments.certificate import draw_effects
+from jaxlinrl.experiments.measures import (
+    certificate_effects,
+    estimates,
+    past_phase,
+    relative_change,
+    show,
+)
 from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
+from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, some, within
 from jaxlinrl.report.drawing import draw_points
 from jaxlinrl.report.figures import legend_below, panels
 from jaxlinrl.report.style import finish
 
 _WHOLE, _ABLATIONS = "Cert-LSVI-UCB", ("no certificate", "no rounding")
 _MATTERS = 0.05
+_FAMILIES = {"authors": "the authors' family", "default": "RandomLinear"}
+
+
+def _some_constants(results: Results) -> Finding:
+    data = results["constants"]
+    rows = certificate_effects(data, 1 - 0.05 / (data["agent"].size / 2)).sort_values("value")
+    changes = estimates(rows)
+    evidence = (
+        f"Over {len(rows)} settings at ζ = {data['zeta'].item():g}, it changes mean regret by "
+        f"{show(changes[0], True)} to {show(changes[-1], True)}."
+    )
+    return Finding(some(within(change, high=-_MATTERS) for change in changes), evidence, rows)
 
 
 def _certificate(sweep: str, results: Results) -> Finding:
@@ -26,11 +45,13 @@ def _certificate(sweep: str, results: Results) -> Finding:
         f"At ζ = {data['zeta'].item():g} it changes mean regret by {show(change, True)}: "
         f"{show(ours)} with it, {show(theirs)} without."
     )
+    if not past_phase(data, 1).any():
+        return Finding(Verdict.NOT_TESTABLE, "Every sample of every run stays in phase 1.", rows)
     return Finding(within(change, high=-_MATTERS), evidence, rows)
 
 
 def _rounding(results: Results) -> Finding:
-    rows = pd.concat(relative_change(data, "no rounding", _WHOLE) for data in results.values())
+    rows = pd.concat(relative_change(results[name], "no rounding", _WHOLE) for name in _FAMILIES)
     changes = estimates(rows)
     largest = max(changes, key=lambda change: abs(change.value))
     verdict = every(within(change, -_MATTERS, _MATTERS) for change in changes)
@@ -38,32 +59,29 @@ def _rounding(results: Results) -> Finding:
 
 
 def _figure(results: Results) -> Figure:
-    default, theory = results["default"], results["theory"]
-    zetas = default["zeta"].values
-    figure, (*top, changes, curve, final) = panels(len(zetas) + 3, 3, (3.1, 2.3))
-    for ax, zeta in zip(top, zetas, strict=True):
-        report.plot_regret(default.sel(zeta=zeta), ax).set_title(f"ζ = {zeta:g}", size=10)
-    for index, ablation in enumerate(_ABLATIONS, 1):
-        rows = relative_change(default, ablation, _WHOLE)
-        draw_points(changes, zetas, rows, ablation, index, "value")
-    changes.axhline(0, color="0.5", linewidth=0.8)
-    changes.yaxis.set_major_formatter(lambda x, _: f"{round(100 * x, 6) + 0.0:g}%")
-    finish(changes, "misspecification ζ", "change in mean regret")
-    changes.set_title("ablations, seed by seed", size=10)
-    report.plot_regret(theory.isel(zeta=-1), curve)
-    curve.set_title(f"paper's constants, ζ = {zetas[-1]:g}", size=10)
-    report.plot_final(theory, final).set_title("paper's constants", size=10)
-    for ax in (*top, curve):
+    authors = results["authors"]
+    figure, (*top, ours, grid, default) = panels(authors["zeta"].size + 2, 3, (3.2, 2.4))
+    for ax, zeta in zip(top, authors["zeta"].values, strict=False):
+        report.plot_regret(authors.sel(zeta=zeta), ax).set_title(f"ζ = {zeta:g}", size=10)
         ax.set_ylabel("cumulative regret")
+    for ax, (name, title) in zip((ours, default), _FAMILIES.items(), strict=True):
+        for index, ablation in enumerate(_ABLATIONS, 1):
+            rows = relative_change(results[name], ablation, _WHOLE)
+            draw_points(ax, rows["zeta"], rows, ablation, index, "value")
+        ax.axhline(0, color="0.5", linewidth=0.8)
+        ax.yaxis.set_major_formatter(lambda x, _: f"{round(100 * x, 6) + 0.0:g}%")
+        finish(ax, "misspecification ζ", "change in mean regret").set_title(title, size=10)
+    draw_effects(grid, certificate_effects(results["constants"]), "ridge", "gamma")
+    grid.set_title(f"the authors' family, ζ = {results['constants']['zeta'].item():g}", size=10)
     for ax in figure.axes:
         legend = ax.get_legend()
         if legend and not any("not ok" in text.get_text() for text in legend.get_texts()):
             legend.remove()
     title = (
-        f"Default constants ({default['seed'].size:,} seeds) or the paper's "
-        f"({theory['seed'].size:,}). Bands: quartiles about the median. Bars: 95% intervals."
+        f"Above: the authors' family, {authors['seed'].size:,} seeds. "
+        "Bands: quartiles about the median. Bars: 95% intervals."
     )
-    legend_below(figure, list(curve.lines), [_WHOLE, *_ABLATIONS], title)
+    legend_below(figure, list(top[0].lines), [_WHOLE, *_ABLATIONS], title)
     return figure
 
 
@@ -73,18 +91,24 @@ STUDY = Study(
     "Does the certificate matter when ζ is large, as the poster's Figure 1 says?",
     (
         Claim(
-            "The certificate matters at large ζ, at the default constants.",
+            "The certificate matters at large ζ, on the authors' family, at some constants.",
+            "For at least one gamma and ridge, it lowers mean final regret by more than 5%, seed "
+            "by seed (intervals at 95% jointly).",
+            _some_constants,
+        ),
+        Claim(
+            "The certificate matters at large ζ, on RandomLinear, at the default constants.",
             _GAIN,
             functools.partial(_certificate, "default"),
         ),
         Claim(
             "The certificate matters at large ζ, at the paper's constants.",
-            _GAIN,
+            "The same, on the authors' family. It is not testable if no sample leaves phase 1.",
             functools.partial(_certificate, "theory"),
         ),
         Claim(
             "The rounding makes no practical difference.",
-            "At every ζ and both sets of constants, dropping it moves mean regret by under 5%.",
+            "At every ζ, on both families, dropping it moves mean regret by under 5%.",
             _rounding,
         ),
     ),

@@ -10,10 +10,12 @@ import pandas as pd
 
 from jaxlinrl import report, sweeps
 from jaxlinrl._base.files import replacing
+from jaxlinrl.config.searches import find_space, one_agent
 from jaxlinrl.experiments.measures import stacked
 from jaxlinrl.experiments.study import Contents, Study
 from jaxlinrl.experiments.verdicts import Results
-from jaxlinrl.search import read_experiment
+from jaxlinrl.searching import read_experiment, search
+from jaxlinrl.searching.journal import MODEL
 
 Display = Callable[[str], contextlib.AbstractContextManager]
 """Given a title, a context whose value is a sweep's `progress`."""
@@ -42,6 +44,14 @@ def run_sweeps(
                     results[name] = data.load()
 
     first, later = study.tables(full)
+    if table := study.search(full):
+        space = find_space(table.pop("space"), {})
+        for label in ("agent", "versus"):
+            table[label] = one_agent(label, table[label], space, table["episodes"])
+        with progress(f"{study.name}/search") as told:
+            search(space=space, out=folder / "search", overwrite=overwrite, progress=told, **table)
+        found = {"model": {"name": str(folder / "search" / MODEL)}}
+        first |= {name: each | found for name, each in first.items() if name.startswith("found-")}
     run(first)
     if study.follow_up is not None:
         run(study.follow_up(results, later))

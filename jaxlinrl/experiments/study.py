@@ -33,14 +33,23 @@ class Study:
     follow_up: Callable[[Results, Contents], dict[str, Contents]] | None = None
     """More sweeps, chosen from the first ones' results and the file's `[follow_up]`."""
 
+    def _file(self) -> Contents:
+        text = (resources.files(__package__) / "files" / f"{self.name}.toml").read_text("utf-8")
+        return tomllib.loads(text)
+
+    def search(self, full: bool) -> Contents:
+        """The file's `[search]`, if it has one. The sweeps called `found-…` get its model."""
+        table = self._file().get("search", {})
+        quick = table.pop("quick", {})
+        return table if full else merged(table, quick)
+
     def tables(self, full: bool) -> tuple[dict[str, Contents], Contents]:
         """The sweeps of `files/NAME.toml` by name, and its `[follow_up]`, at one size.
 
         Each `[sweeps.NAME]` is an experiment file's contents, laid over the tables in `[shared]`
         that its `use` lists. At quick size its `quick` is laid over that, or if false, skips it.
         """
-        text = (resources.files(__package__) / "files" / f"{self.name}.toml").read_text("utf-8")
-        file = tomllib.loads(text)
+        file = self._file()
 
         def sized(own: Contents) -> Contents | None:
             table: Contents = {}

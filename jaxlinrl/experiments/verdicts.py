@@ -21,6 +21,9 @@ class Verdict(enum.StrEnum):
     SUPPORTED = "supported"
     NOT_SUPPORTED = "not supported"
     INCONCLUSIVE = "inconclusive"
+    NOT_TESTABLE = "not testable"
+    MEASURED = "measured"
+    """For figures that no rule judges."""
 
 
 def within(estimate: Estimate, low: float = -math.inf, high: float = math.inf) -> Verdict:

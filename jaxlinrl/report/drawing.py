@@ -13,7 +13,6 @@ from jaxlinrl.report.tables import number
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED_CELLS = 100
 _MOST_TICKS = 8
 
 
@@ -107,7 +106,14 @@ def tick(value: object) -> str:
 
 
 def draw_grid(
-    ax: "Axes", table: pd.DataFrame, x: str, y: str, value: str, label: str, **colours: Any
+    ax: "Axes",
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    value: str,
+    label: str,
+    most_printed: int = 100,
+    **colours: Any,
 ) -> None:
     """A heat map with one cell for each row of `table`, at whole-number positions."""
     grid, not_ok = (table.pivot(index=y, columns=x, values=name) for name in (value, "not_ok"))
@@ -124,7 +130,7 @@ def draw_grid(
             axis.set_tick_params(labelsize=np.clip(240 / len(ticks), 4, 9), labelrotation=turn)
     shades = image.to_rgba(values)
     for (row, column), failed in np.ndenumerate(not_ok.to_numpy(float)):
-        printed = values.size <= _MOST_PRINTED_CELLS and not np.isnan(failed)
+        printed = values.size <= most_printed and not np.isnan(failed)
         lines = [number(grid.iat[row, column])] if printed else []
         lines += [f"{failed:,.0f} not ok"] if failed > 0 else []
         *colour, alpha = shades[row, column]

@@ -10,7 +10,6 @@ import jaxlinrl as jl
 from jaxlinrl.agents import DSOFUL, UCBVI, Eleanor, LinUCB, Problem, RandomizedLSVI, Uniform
 from tests.core.models import random_model
 from tests.reference import bandits, randomized_lsvi, ucbvi
-from tests.reference.eleanor import theory_radius
 from tests.reference.exact import assert_replays
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -41,8 +40,8 @@ def test_linucb_matches_its_transcription(kind, beta, misspecification):
 
 def test_linucb_theory_uses_the_corollarys_radius():
     def radius(k):
-        sizes = {"horizon": 1, "episodes": K, "delta": 0.1, "bound": 1, "noise": 0.3}
-        return theory_radius(k, 3, 0, **sizes) + np.sqrt(k) * 0.05
+        root_beta = 1 + np.sqrt(3 * np.log(1 + k / 3) + 2 * np.log(2 * K / 0.1))
+        return 0.3 * root_beta + np.sqrt(3) + np.sqrt(k) * 0.05
 
     mdp = bandit("simplex")
     agent = LinUCB.theory(episodes=K, delta=0.1, reward_noise=0.3, misspecification=0.05)

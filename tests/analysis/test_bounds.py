@@ -114,6 +114,28 @@ def test_the_ratio_and_rates_are_the_papers_formulas():
     )
 
 
+def test_the_ratio_reads_transitions_in_the_l1_norm():
+    found = analysis.describe(draw(envs.RandomLinear(misspecify="transitions"), 0.1))
+    distance = 2 * found.misspecification.transitions.upper
+    assert found.ratio.upper == pytest.approx(distance * 8**0.5 * 2**2 / found.gap)
+
+
+@pytest.mark.parametrize(
+    ("length", "linear", "eleanor"),
+    [
+        (1, "", ""),
+        (0.9, "‖μ(S)‖ ≤ √d", ""),
+        (0.1, "‖θ‖ ≤ √d, ‖μ(S)‖ ≤ √d", "‖θ*_t‖ ≤ D·√d_t"),
+    ],
+)
+def test_short_features_break_the_bounds_on_norms(length, linear, eleanor):
+    """θ = (0.2, 0.6)/length, μ(S) = (1, 1)/length, and θ*₁ = (0.8, 1.2)/length."""
+    mdp = envs.from_arrays(length * np.eye(2)[None], [[[1.0], [1.0]]], [[0.2, 0.6]], horizon=2)
+    unmet = {name: rate.unmet for name, rate in analysis.describe(mdp).rates.items()}
+    assert (unmet["Cert-LSVI-UCB"], unmet["LSVI-UCB"]) == (linear, linear)
+    assert unmet["ELEANOR"] == eleanor
+
+
 def test_what_does_not_fit_in_the_time_is_said_to_be_skipped():
     assert "Skipped: a linear program" in str(
         analysis.describe(draw(envs.RandomLinear(), 0.1), seconds=NO_TIME)

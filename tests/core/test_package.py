@@ -13,14 +13,14 @@ import jaxlinrl as jl
 ROOT = Path(jl.__file__).parent
 SWEEPS = {"sweeps", "sweeps.execution", "sweeps.storage", "sweeps.spec"}
 BELOW_TOOLS = {"config", "report", "analysis", "backends", "simulation", "agents", "envs"}
-BELOW_TOOLS |= {"kernels", "search", *SWEEPS}
+BELOW_TOOLS |= {"kernels", "searching", *SWEEPS}
 MAY_IMPORT = {
     "cli": BELOW_TOOLS | {"experiments", "explanation", "benchmark", "testing"},
     "explanation": BELOW_TOOLS,
     "experiments": BELOW_TOOLS,
     "benchmark": BELOW_TOOLS,
     "testing": BELOW_TOOLS,
-    "search": {"config", "agents", *SWEEPS},
+    "searching": {"config", "analysis", "report", "envs", "agents", *SWEEPS},
     "config": {"envs", "agents", *SWEEPS},
     "sweeps": {"backends", "agents", *SWEEPS},
     "sweeps.execution": {"sweeps.spec", "backends"},

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxlinrl import InputError, envs
+from jaxlinrl import InputError, analysis, envs
 from jaxlinrl.config.catalog import FAMILIES, open_model
 from jaxlinrl.envs.checks import check_model
 from tests.envs.models import assert_same_model, draw, optimal_q, start_value, tables
@@ -147,3 +147,32 @@ def test_thousands_of_models_under_a_users_jit_are_those_drawn_alone():
     together = jax.jit(jax.vmap(values))(keys)
     alone = [values(key) for key in keys[::300]]
     np.testing.assert_allclose(together[::300], alone, atol=1e-5)
+
+
+def test_the_authors_family_moves_each_probability_by_zeta_over_s_and_keeps_a_linear_model():
+    exact, off = (draw(envs.UniformLinear(), zeta) for zeta in (0, 0.2))
+    assert analysis.misspecification(exact).zeta.upper == 0
+    _, moves, shifts = (a - b for a, b in zip(tables(off), tables(exact), strict=True))
+    np.testing.assert_allclose(moves, np.broadcast_to(moves[0, 0, 0], moves.shape), atol=1e-15)
+    np.testing.assert_allclose(np.sort(moves[0, 0, 0]), [-0.05, -0.05, 0.05, 0.05])
+    assert 0.15 < np.abs(shifts).max() <= 0.2
+    assert tables(exact)[2].max() + tables(exact)[2].min() == pytest.approx(1)
+    check_model(draw(envs.UniformLinear(states=3, dim=1), 1), (0, 1))
+
+
+def test_the_mirror_lanes_back_every_linear_q_up_linearly_and_are_no_linear_mdp():
+    mdp = draw(envs.MirrorLanes())
+    features, transitions, rewards = tables(mdp)
+    for stage, theta in enumerate(np.random.default_rng(0).normal(size=(5, 2))):
+        backup = rewards[stage] + transitions[stage] @ (features[stage + 1] @ theta).max(1)
+        np.testing.assert_allclose(backup, features[stage] @ theta, atol=1e-12)
+    rewards, transitions = analysis.misspecification(mdp)
+    assert (rewards.upper, transitions.lower > 0.3) == (0, True)
+    values = {tuple(optimal_q(draw(envs.MirrorLanes(), 0, n))[0, 0].round(9)) for n in range(8)}
+    assert values == {(0.6, 0.9, 0), (0.6, 0, 0.9)}
+
+
+def test_the_unisoft_pairs_eigenvalue_falls_as_the_square_of_its_spread():
+    wide, narrow = (analysis.unisoft(draw(envs.UniSoftPair(spread=x))) for x in (0.02, 0.01))
+    assert narrow.holds
+    assert wide.eigenvalue / narrow.eigenvalue == pytest.approx(4, rel=0.05)

@@ -35,24 +35,46 @@ def stopping(share):
     return np.where(np.arange(SEEDS) < share * SEEDS, 0, 0.1)
 
 
-def poster(default=0.8, theory=0.8, unrounded=1.0):
+def with_phases(data, reached=3, failed=0):
+    """Cert-LSVI-UCB's diagnostics. Its samples lie in the phases up to `reached`."""
+    shape = data["ok"].shape
+    counts = np.arange(1, 5) <= np.broadcast_to(reached, shape)[..., None]
+    return data.assign(
+        samples_per_phase=((*RUN, "phase"), 1.0 * counts),
+        failed_certificates=(RUN, np.broadcast_to(failed, shape)),
+    )
+
+
+def over_constants(ratio, zeta=0.0):
+    """The certificate changes regret by `ratio` at gamma 0.1, and not at the worse gamma 0.3."""
+    names = ["Cert-LSVI-UCB", "no certificate"] * 2
+    constants = {"gamma": [0.1, 0.1, 0.3, 0.3], "ridge": [1.0] * 4, "certify": [1, 0] * 2}
+    return sweep(each_agent(ratio, 1, 3, 3), list("abcd"), (zeta,), name=names, **constants)
+
+
+def poster(some=0.8, default=0.8, theory=0.8, unrounded=1.0, reached=3):
     agents = ["Cert-LSVI-UCB", "no certificate", "no rounding"]
-    return {
-        name: sweep(each_agent(ratio, 1, ratio * unrounded), agents, np.arange(6) / 20)
-        for name, ratio in {"default": default, "theory": theory}.items()
+    found = {
+        name: sweep(each_agent(ratio, 1, ratio * unrounded), agents, np.arange(7) / 20)
+        for name, ratio in {"authors": 1, "default": default, "theory": theory}.items()
     }
+    found = {name: with_phases(data, reached) for name, data in found.items()}
+    return found | {"constants": over_constants(some, 0.3)}
 
 
-def constant_regret(cert=1.0, lsvi=1.0, growth=0.1, slope=3.0, plateaus=1.0):
+def constant_regret(cert=1.0, lsvi=1.0, growth=0.1, slope=3.0, plateaus=1.0, logarithm=0.1):
     agents = ["Cert-LSVI-UCB", "anytime LSVI-UCB"]
     base = {"gap": 0.2, "dim": 8, "horizon": 2}
 
     def scaling(final, **sizes):
-        return sweep(final, ["cert"], power=stopping(plateaus), model=base | sizes)
+        finals, names = each_agent(10**6, final), ["cert"] * 2
+        return sweep(finals, ["a", "b"], power=stopping(plateaus), model=base | sizes, name=names)
 
     return {
         "table-unisoft": sweep(1, agents, power=each_agent(0, stopping(lsvi))),
         "table-plain": sweep(1, agents, power=each_agent(stopping(cert), growth)),
+        "spread-0.5": sweep(1, ["a"], power=0, model={"spread": 0.5}),
+        "spread-0.25": sweep(4.0**logarithm, ["a"], power=0, model={"spread": 0.25}),
         "scaling-base": scaling(100),
         "scaling-gap-0.1": scaling(200, gap=0.1),
         "scaling-dim-16": scaling(100 * 2**slope, dim=16),
@@ -70,7 +92,7 @@ def gap_map(inside=1.0, outside=0.0, measured=1.0):
     return found
 
 
-def certificate(helps=0.9, hurts=1.1, tuned=0.9):
+def certificate(helps=0.9, hurts=1.1, tuned=0.9, fired=0, reached=3):
     """In the search, gamma 0.1 gains most at ζ = 1 and gamma 0.3 loses most there."""
     found, zetas = {}, np.array([0.1, 0.25, 0.5, 1])
     for kind, strength in {"rewards": 0.3, "transitions": 0.0, "both": 0.01}.items():
@@ -95,20 +117,27 @@ def certificate(helps=0.9, hurts=1.1, tuned=0.9):
             ridge=[1.0, 1.0],
             certify=[1, 0],
         )
-    return found
+    exact = sweep(1, ["a", "b"], gamma=[0.1, 13.0])
+    return found | {"exact": with_phases(exact, reached, each_agent(5, stopping(fired) == 0))}
 
 
-def eleanor(default=0.5, theory=0.5, rate=2.0, chain=1.0):
-    """The bound on the extra regret per episode is H·√d·I = 4·I."""
+def with_rate(data, rates):
+    """With more regret in every episode. `rates` broadcasts to `[agents, ζ, seeds]`."""
+    rates = np.broadcast_to(rates, data["ok"].shape)
+    return data.assign(regret=data["regret"] + rates[..., None] * EPISODES)
+
+
+def eleanor(default=0.5, theory=0.5, rate=2.0, radius=0.5):
+    """The bound on the extra regret per episode is H·√d·I = 4·I. The control pays `radius`."""
     zetas = np.array([0, 0.05, 0.1])
-    data = sweep(10, ["ELEANOR"], zetas, default)
-    extra = zetas[:, None, None] * np.broadcast_to(rate, SEEDS)[:, None] * EPISODES
-    data["regret"] += extra[None]
+    extra = zetas[:, None] * np.broadcast_to(rate, SEEDS)
+    control = sweep(10, ["a", "b"], power=default, misspecification=zetas[1:])
     names = ["ELEANOR", "ELEANOR", "LSVI-UCB", "LSVI-UCB"]
     return {
-        "default": data,
+        "default": with_rate(sweep(10, ["ELEANOR"], zetas, default), extra),
+        "control": with_rate(control, radius * extra[1:, None]),
         "theory": sweep(100, ["ELEANOR"], power=theory),
-        "chain": sweep(each_agent(9, chain, 1, 9), list("abcd"), name=names),
+        "chain": sweep(each_agent(9, 2, 1, 9), list("abcd"), name=names),
     }
 
 
@@ -127,9 +156,45 @@ def linucb(locked=1.0, control=0.0, ball=1.2, needle=1.2, combined=1.2, random=0
     }
 
 
-def ranking(second=2.0):
-    """Agent a wins the first problem, and has regret `second` against b's 1 in the other."""
-    return {
-        "one": sweep(each_agent(1, 2, 9, 3), ["a", "b", "uniform", "bandits only"]),
-        "two": sweep(each_agent(second, 1, 9), ["a", "b", "uniform"]),
-    }
+def ranking(exact=0.5, wrong=2.0, cert=0.5):
+    """The best linear agent has these multiples of UCBVI's regret, and `cert` of LSVI-UCB's."""
+    agents = ["Cert-LSVI-UCB", "LSVI-UCB", "UCBVI", "PSRL", "uniform"]
+    linear = np.stack([np.broadcast_to(each, SEEDS) for each in (exact, wrong)])
+    ones = np.ones_like(linear)
+    final = np.stack([linear * cert, linear, ones, 5 * ones, 90 * ones]) * [
+        [[2]],
+        [[2]],
+        *[[[1]]] * 3,
+    ]
+    return {name: sweep(final, agents, (0, 0.2)) for name in ("small", "wide")}
+
+
+def worst_case(default=0.3, longer=0.8, tuned=0.8):
+    def pair(ratio):
+        return with_phases(sweep(each_agent(ratio, 1), ["Cert-LSVI-UCB", "no certificate"]))
+
+    found = {"random": pair(1), "found-default": pair(default), "found-longer": pair(longer)}
+    return found | {"found-constants": over_constants(tuned)}
+
+
+def mirror(lsvi=0.5, eleanor=0.0, short=0.0):
+    """These shares of the runs lose 0.3 in every episode."""
+
+    def stuck(name, share):
+        data = sweep(1, ["a", "b"], power=0, name=[name] * 2, beta=[0.1, 1.0], ridge=[1.0] * 2)
+        return with_rate(data, 0.3 * (np.resize(np.arange(20), SEEDS) < 20 * share))
+
+    shares = {"lsvi-long": lsvi, "lsvi-short": short, "eleanor": eleanor}
+    return {name: stuck(name, share) for name, share in shares.items()}
+
+
+def dimension(root=1.0, linear=0.5, uniform=10.0):
+    """The two terms grow with these powers of d."""
+
+    def at(dim):
+        regret = each_agent(dim**root, 0)
+        data = sweep(regret, ["ELEANOR", "uniform"], (0, 0.1), model={"dim": dim})
+        rates = [[0 * LUCK, 0.01 * dim**linear * LUCK], [uniform * LUCK] * 2]
+        return with_rate(data, np.array(rates))
+
+    return {f"dim-{dim}": at(dim) for dim in (1, 2)}

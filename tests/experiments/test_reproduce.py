@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -7,10 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 from jaxlinrl import InputError, load
+from jaxlinrl.agents import BUILT_IN
 from jaxlinrl.cli import app
-from jaxlinrl.config.catalog import FAMILIES
 from jaxlinrl.experiments import STUDIES
-from jaxlinrl.experiments.running import resolve
+from jaxlinrl.experiments.running import resolve, run_sweeps
 from jaxlinrl.experiments.study import Study, merged
 from jaxlinrl.sweeps.spec.settings import expand
 
@@ -33,11 +34,11 @@ def test_a_hard_instance_is_made_for_its_sweeps_length():
     assert resolve(tables["ball-100"])["model"].episodes == 100
 
 
-def test_the_ranking_covers_every_family_with_equal_tuning():
+def test_the_ranking_has_every_agent_with_equal_tuning():
     tables, _ = STUDIES["ranking"].tables(full=True)
-    assert {table["model"]["name"] for table in tables.values()} == set(FAMILIES)
-    agents = resolve(tables["LinearBandit"])["agents"]
-    assert {len(grid.settings) for name, grid in agents.items() if name != "uniform"} == {4}
+    agents = resolve(tables["arms"])["agents"]
+    assert {type(grid.settings[0][1]) for grid in agents.values()} == set(BUILT_IN.values())
+    assert len({len(grid.settings) for name, grid in agents.items() if name != "uniform"}) == 1
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
@@ -64,7 +65,8 @@ def test_a_tiny_experiment_from_end_to_end(tmp_path, monkeypatch):
             first, later = super().tables(full)
             small = {"seeds": 4, "episodes": 50, "model": {"misspecify": "both"}}
             grid = {"agents": {"cert": {"gamma": [0.1], "ridge": [0.01]}}}
-            return {"search-both": merged(first["search-both"], small | grid)}, later | small
+            sweeps = {name: merged(first[name], small | grid) for name in ("search-both", "exact")}
+            return sweeps, later | small
 
     study = STUDIES["certificate"]
     fields = {field.name: getattr(study, field.name) for field in dataclasses.fields(study)}
@@ -81,3 +83,22 @@ def test_a_tiny_experiment_from_end_to_end(tmp_path, monkeypatch):
     with load(folder / "sweeps" / "helps-1") as data:
         mean = data["regret"].sel(agent="with", episode=50).mean().item()
     assert summary.loc[("helps-1", "with"), "mean"] == pytest.approx(mean)
+
+
+@pytest.mark.slow
+def test_a_studys_search_gives_its_model_to_the_sweeps_that_ask(tmp_path):
+    bandit = {"type": "LinUCB", "beta": 0}
+
+    class Tiny(Study):
+        def search(self, full):
+            changes = {"generations": 2, "population": 16, "seeds": 32, "episodes": 40}
+            changes["space"] = "tests.searching.test_search:BANDITS"
+            return super().search(full) | changes | {"agent": bandit, "versus": bandit}
+
+        def tables(self, full):
+            return {"found-a": {"agents": {"a": bandit}, "seeds": 32, "episodes": 40}}, {}
+
+    study = Tiny("worst-case", "", (), None)
+    found = run_sweeps(study, False, tmp_path, False, lambda _: contextlib.nullcontext())
+    with load(tmp_path / "search") as data:
+        assert (found["found-a"]["regret"].values[0] == data["regret"].values[0]).all()

@@ -1,14 +1,19 @@
 import math
 
+import numpy as np
 import pytest
 
 from jaxlinrl.experiments import STUDIES
+from jaxlinrl.experiments.measures import has_stopped, with_stopped
 from jaxlinrl.experiments.verdicts import Verdict, every, some, within
+from jaxlinrl.kernels.elimination import phase_starts
+from jaxlinrl.report import summary
 from jaxlinrl.report.intervals import Estimate
 from tests.experiments import synthetic
 from tests.experiments.synthetic import SWING
+from tests.report.results import results
 
-YES, NO, UNSURE = Verdict
+YES, NO, UNSURE, UNTESTABLE, MEASURED = Verdict
 
 
 def made_up(name, **knobs):
@@ -45,9 +50,11 @@ def test_verdicts_combine(parts, all_hold, one_holds):
     assert (every(parts), some(parts)) == (all_hold, one_holds)
 
 
-# For each claim in turn: knobs under which it is not supported, then inconclusive.
+# For each claim in turn: knobs under which it is not supported, then inconclusive. A measurement
+# has no rule.
 OTHER_WAYS = {
     "poster": [
+        ({"some": 0.97}, {"some": 0.95 + 0.2 * SWING}),
         ({"default": 0.97}, {"default": 0.95 + 0.2 * SWING}),
         ({"theory": 1.1}, {"theory": 0.95 + 0.2 * SWING}),
         ({"unrounded": 0.9}, {"unrounded": 1.05 + 0.2 * SWING}),
@@ -56,26 +63,44 @@ OTHER_WAYS = {
         ({"cert": 0.5}, {"cert": 0.85}),
         ({"lsvi": 0.5}, {"lsvi": 0.85}),
         ({"growth": 0.5}, {"growth": 0.25 + 0.1 * SWING}),
-        ({"slope": 3.6}, {"plateaus": 0.4}),
+        ({"slope": 3.6}, {"plateaus": 0.2}),
+        ({"logarithm": 0.5}, {"logarithm": 0.25 + 0.2 * SWING}),
     ],
     "gap-map": [({"inside": 0.5}, {"inside": 0.85}), ({"outside": 1}, {"outside": 0.8})],
     "certificate": [
         ({"helps": 0.995}, {"helps": 1 + 0.5 * SWING}),
         ({"hurts": 0.9}, {"hurts": 1 + 0.5 * SWING}),
         ({"tuned": 1.1}, {"tuned": 1 + 0.5 * SWING}),
+        ({"fired": 0.01}, None),
     ],
     "eleanor": [
         ({"default": 0.7}, {"default": 0.6 + 0.1 * SWING}),
-        ({"theory": 1}, {"theory": 0.6 + 0.1 * SWING}),
-        ({"rate": 4.1}, {"rate": SWING}),
-        ({"chain": 1.2}, {"chain": 1.1 + 0.5 * SWING}),
+        ({"theory": 0.7}, {"theory": 0.6 + 0.1 * SWING}),
+        ({"rate": 4.1}, {"rate": 4 + SWING}),
+        ({"radius": 0.95}, {"radius": 0.9 + 0.5 * SWING}),
+        None,
     ],
     "linucb": [
         ({"locked": 0.5}, {"control": 0.2}),
-        ({"ball": 0.95}, {"needle": 1 + 0.5 * SWING}),
+        None,
         ({"random": 1.1}, {"random": 1 + 0.5 * SWING}),
     ],
-    "ranking": [({"second": 0.5}, {"second": 1.01 + 0.9 * SWING})],
+    "ranking": [
+        ({"exact": 1.1}, {"exact": 1 + 0.5 * SWING}),
+        ({"wrong": 0.9}, {"wrong": 1 + 0.5 * SWING}),
+        ({"cert": 1.1}, {"cert": 1 + 0.5 * SWING}),
+        None,
+    ],
+    "worst-case": [
+        ({"default": 0.55}, {"default": 0.5 + 0.2 * SWING}),
+        ({"longer": 0.97}, {"longer": 0.95 + 0.2 * SWING}),
+        ({"tuned": 0.97}, {"tuned": 0.95 + 0.2 * SWING}),
+    ],
+    "mirror": [({"lsvi": 0}, {"eleanor": 0.2}), ({"short": 0.5}, {"short": 0.1})],
+    "dimension": [
+        ({"root": 1.5}, {"root": 1.25 + 0.3 * SWING}),
+        ({"linear": 1}, {"linear": 0.75 + 0.3 * SWING}),
+    ],
 }
 
 
@@ -84,15 +109,38 @@ OTHER_WAYS = {
 )
 def test_each_rule_can_fall_each_way(name, index):
     claim = STUDIES[name].claims[index]
-    cases = {}, *OTHER_WAYS[name][index]
-    assert [claim.judge(made_up(name, **knobs)).verdict for knobs in cases] == [YES, NO, UNSURE]
+    ways = OTHER_WAYS[name][index]
+    assert claim.judge(made_up(name)).verdict == (YES if ways else MEASURED)
+    for knobs, verdict in zip(ways or (), (NO, UNSURE), strict=False):
+        assert knobs is None or claim.judge(made_up(name, **knobs)).verdict == verdict
 
 
-@pytest.mark.parametrize("instance", ["ball", "needle", "combined"])
-def test_each_lower_bound_is_the_papers(instance):
-    claim = STUDIES["linucb"].claims[1]
-    found = [claim.judge(made_up("linucb", **{instance: ratio})).verdict for ratio in (0.97, 1.03)]
-    assert found == [NO, YES]
+@pytest.mark.parametrize(
+    ("name", "index", "knobs"),
+    [
+        ("poster", 2, {"reached": 1, "theory": 1.0}),
+        ("certificate", 3, {"reached": 2}),
+        ("eleanor", 1, {"theory": 0.95}),
+        ("dimension", 1, {"uniform": 0.02}),
+    ],
+)
+def test_a_claim_that_the_runs_never_reach_is_not_testable(name, index, knobs):
+    assert STUDIES[name].claims[index].judge(made_up(name, **knobs)).verdict == UNTESTABLE
+
+
+@pytest.mark.parametrize("dim", [1, 4, 6, 8, 16])
+@pytest.mark.parametrize("episodes", [1000, 200_000, 1_000_000])
+def test_a_run_with_regret_at_every_phases_opening_has_not_stopped(dim, episodes):
+    opening = phase_starts(episodes // 2, dim)[-1]
+    data = results(np.ones((1, 1, 2, 1)), [episodes], last=[[[opening + 1, 10]]])
+    assert has_stopped(data).values.ravel().tolist() == [False, True]
+    assert (with_stopped(data)["stopped"].item(), summary(data)["stopped"].item()) == (0.5, 1)
+
+
+def test_each_lower_bound_is_the_papers():
+    ratios = {"ball": 1.1, "needle": 1.3, "combined": 1.5}
+    rows = STUDIES["linucb"].claims[1].judge(made_up("linucb", **ratios)).rows
+    assert rows["value"].tolist() == pytest.approx([1.1, 1.3, 1.3, 1.5], rel=1e-3)
 
 
 def test_the_line_is_drawn_from_each_models_measured_gap():
@@ -105,7 +153,7 @@ def test_the_line_is_drawn_from_each_models_measured_gap():
 def test_runs_that_are_not_ok_are_shown_and_too_many_decide_nothing(failures, verdict):
     results = made_up("poster")
     results["default"]["ok"][1, -1, :failures] = False
-    finding = STUDIES["poster"].claims[0].judge(results)
+    finding = STUDIES["poster"].claims[1].judge(results)
     assert finding.verdict == verdict
     assert f"not ok: {failures} of 40" in finding.evidence
 

@@ -12,13 +12,13 @@ from scipy.optimize import minimize
 
 def theory_radius(k, dim, next_dim, *, horizon, episodes, delta, bound, noise=0.0):
     """Eq. 5 without its misspecification term, for λ = 1 and values within ±`bound`."""
-    norm = np.sqrt(dim)
+    norm, next_norm = np.sqrt(dim), np.sqrt(next_dim)
     root_beta = 1 + np.sqrt(
         dim * np.log(1 + k / dim)
-        + 2 * next_dim * np.log(1 + 4 * norm * np.sqrt(k))
+        + 2 * next_dim * np.log(1 + 4 * next_norm * np.sqrt(k))
         + 2 * np.log(2 * episodes * horizon / delta)
     )
-    return (bound + noise) * root_beta + bound * norm
+    return (bound * (next_dim > 0) + noise) * root_beta + bound * norm
 
 
 @dataclass

@@ -12,6 +12,7 @@ import xarray as xr
 import jaxlinrl as jl
 from jaxlinrl.sweeps.spec.comparison import difference
 from jaxlinrl.sweeps.storage.netcdf import read_record
+from jaxlinrl.sweeps.storage.upgrades import outdated_groups
 from tests.sweep_helpers import ROOT, assert_same
 from tests.sweeps import released
 from tests.sweeps.released import arguments
@@ -162,3 +163,11 @@ def test_a_variable_that_a_release_adds_is_nan_for_older_runs(old, monkeypatch):
     finally:
         jax.clear_caches()
     np.testing.assert_array_equal(data["added"][0, 0], [np.nan, np.nan, 3])
+
+
+@pytest.mark.parametrize(("scale", "outdated"), [(0.0, False), (1.0, True)])
+def test_linucbs_runs_are_outdated_only_with_the_theorems_radius(old, scale, outdated):
+    record = read_record(old / "finished/results.nc")
+    record["agents"][-1] |= {"type": "LinUCB", "parameters": {"theory_scale": scale}}
+    assert any("noise twice" in each for each in outdated_groups(record).values()) == outdated
+    assert not outdated_groups(record | {"jaxlinrl": jl.__version__})

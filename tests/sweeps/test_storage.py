@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlinrl as jl
-from jaxlinrl.search import read_experiment
+from jaxlinrl.searching import read_experiment
 from jaxlinrl.sweeps.execution import legs, runner
 from jaxlinrl.sweeps.storage import netcdf, pieces
 from jaxlinrl.sweeps.storage.pieces import uncovered

@@ -7,7 +7,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.agents import LSVIUCB, CertLSVIUCB, LinUCB
-from jaxlinrl.search import read_experiment
+from jaxlinrl.searching import read_experiment
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.settings import expand
 

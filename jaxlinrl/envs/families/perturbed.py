@@ -1,6 +1,8 @@
 """Turning a fixed model into a family, by perturbing it."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -53,23 +55,33 @@ class Perturbed:
 def perturb(mdp: MDP, key: Array, zeta: Array, misspecify: str = "both") -> MDP:
     """The draw of `Perturbed`, for a model in the working precision."""
     reward_key, jump_key = jax.random.split(key)
+    shifts = 2 * sampling.uniform(reward_key, mdp.stage_rewards.shape) - 1
+    pick = functools.partial(sampling.integers, jump_key, jump_shape(mdp))
+    return moved(mdp, zeta, misspecify, shifts, pick)
+
+
+def jump_shape(mdp: MDP) -> tuple[int, int]:
+    """That of the choice of a jump for each stage and state-action."""
+    return kernel_stages(mdp.transitions), mdp.states * mdp.actions
+
+
+def moved(mdp: MDP, zeta: Array, misspecify: str, shifts: Array, pick: Callable) -> MDP:
+    """A model with ζ·`shifts` added to its rewards, and jumps that `pick(counts)` chooses."""
     rewards, kernel = mdp.stage_rewards, mdp.transitions
     if misspecify != "transitions":
-        moved = rewards + zeta * (2 * sampling.uniform(reward_key, rewards.shape) - 1)
         most = jnp.maximum(rewards.max(), 1) if mdp.prizes is None else mdp.prizes[:, None, None]
-        rewards = jnp.clip(moved, jnp.minimum(rewards.min(), 0), most)
+        rewards = jnp.clip(rewards + zeta * shifts, jnp.minimum(rewards.min(), 0), most)
     if misspecify != "rewards" and mdp.horizon > 1:
-        kernel = _with_jumps(mdp, jump_key, zeta)
+        kernel = _with_jumps(mdp, pick, zeta)
     return dataclasses.replace(mdp, stage_rewards=rewards, transitions=kernel)
 
 
-def _with_jumps(mdp: MDP, key: Array, zeta: Array) -> Transitions:
+def _with_jumps(mdp: MDP, pick: Callable, zeta: Array) -> Transitions:
     kernel = mdp.transitions
     visited = reachable(mdp)
     # Rolling sends the last stage to the start states. Where it leads makes no difference.
     allowed = jnp.roll(visited, -1, 0) if kernel_stages(kernel) > 1 else visited.any(0)[None]
-    counts = allowed.sum(-1, dtype=jnp.int32)[:, None]
-    picks = sampling.integers(key, (len(allowed), mdp.states * mdp.actions), counts)
+    picks = pick(allowed.sum(-1, dtype=jnp.int32)[:, None])
     jumps = jnp.take_along_axis(jnp.argsort(~allowed, axis=-1), picks, -1)
     jumps = jumps.astype(jnp.int32).reshape(-1, mdp.states, mdp.actions)
     if isinstance(kernel, Dense):

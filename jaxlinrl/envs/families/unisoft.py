@@ -39,6 +39,12 @@ class UniSoftPair(BuiltIn):
     gap: float = parameter(0.3, "minimal gap at ζ = 0", above=0, at_most=0.5)
     reward_noise: float = parameter(0.0, "standard deviation of observed rewards", at_least=0)
     both: bool = parameter(False, "append the other representation, for LSVILeader with maps=2")
+    spread: float = parameter(
+        1.0,
+        "the useless features' length on optimal actions; λ falls as its square",
+        above=0,
+        at_most=1,
+    )
 
     def _check(self) -> None:
         if self.states < self.dim:
@@ -68,6 +74,7 @@ class UniSoftPair(BuiltIn):
         expected = (mixture * latent[:, None, None, :]).sum(-1)
         rewards = 0.75 + surplus[..., None] - expected - gaps
         idle = sampling.sphere(keys[5], (*shape, self.dim - 3))
+        idle = jnp.where(place[..., None] == 0, self.spread * idle, idle)
         blind = jnp.where(place[..., None] == 0, 0, idle)
         maps = [idle, blind] if self.unisoft else [blind, idle]
         maps = maps if self.both else maps[:1]

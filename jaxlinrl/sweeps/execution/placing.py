@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlinrl._base.numerics import real
 from jaxlinrl.backends import devices
 from jaxlinrl.backends.batches import Batch, BatchProgram, batch_program
 from jaxlinrl.backends.paths import Settings
@@ -45,7 +44,7 @@ def batch_of(group: Group, runs: range, width: int) -> Batch:
     numbers = np.minimum(np.arange(runs.start, runs.start + width), runs.stop - 1)
     (seeds, zetas, rows), models = group.locate(numbers), group.models
     agents = jax.device_put(jax.tree.map(lambda leaf: leaf[rows], group.agents), devices.sharding())
-    cells = (seeds + models.first_seed).astype(np.uint32), group.zetas[zetas].astype(real())
+    cells = models.cells(seeds, group.zetas[zetas])
     family = None if models.fixed else models.model
     keys, model = _on_devices(Settings.read())(family, models.root_seed, *cells)
     if models.fixed:

@@ -69,6 +69,10 @@ class Models:
             self.model = jax.tree_util.Partial(model if same else copy.copy(model).__call__)
         self.root_seed, self.first_seed = np.uint32(root_seed), first_seed
 
+    def cells(self, seeds: np.ndarray, zetas: np.ndarray) -> tuple[np.ndarray, Any]:
+        """For each run: its seed's number, and what the family is given beside a key."""
+        return (seeds + self.first_seed).astype(np.uint32), zetas.astype(real())
+
     def sample(self, zeta: float) -> Model:
         """Seed 0's model, on the host."""
         if self.fixed:

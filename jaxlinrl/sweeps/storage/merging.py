@@ -12,7 +12,7 @@ from jaxlinrl.sweeps.storage.manifests import lineage_hash, read_manifests
 from jaxlinrl.sweeps.storage.netcdf import load
 from jaxlinrl.sweeps.storage.pieces import Pieces
 from jaxlinrl.sweeps.storage.shards import Shard
-from jaxlinrl.sweeps.storage.upgrades import OLD_SOLVER, outdated_groups
+from jaxlinrl.sweeps.storage.upgrades import outdated_groups
 
 if TYPE_CHECKING:
     import xarray
@@ -51,10 +51,12 @@ def merge(
                 f"Shard {shard} in {source} does not match shard {first} in {home}: {reason}. "
                 "Run every shard with the same settings."
             )
-    outdated = [str(shard) for shard, _, other, _ in manifests if outdated_groups(other)]
+    faults = [(str(shard), outdated_groups(other)) for shard, _, other, _ in manifests]
+    outdated = [shard for shard, found in faults if found]
     if 0 < len(outdated) < len(manifests):
+        fault = next(each for _, found in faults for each in found.values())
         raise InputError(
-            f"In shard {', '.join(outdated[:_MOST_NAMED])}, {OLD_SOLVER} than the others'. "
+            f"In shard {', '.join(outdated[:_MOST_NAMED])}, {fault}, unlike in the others. "
             "Run each again with --shard, then merge again."
         )
     pieces, runs = Pieces(sources, record), group_runs(record)

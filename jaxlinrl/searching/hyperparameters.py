@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl.search.noisy import LEAST_ROUNDS, WIDTH, minimise
-from jaxlinrl.search.ranges import read_ranges
+from jaxlinrl.searching.noisy import LEAST_ROUNDS, WIDTH, minimise
+from jaxlinrl.searching.ranges import read_ranges
 from jaxlinrl.sweeps.share import Listener, Share, in_memory
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.settings import Grid

@@ -31,12 +31,12 @@ def minimise(
     values = np.concatenate([score(part, 0) for part in np.split(spread, quarter)])
     leaders = spread[np.argsort(values, kind="stable")]
 
-    strategy, found = _strategy(leaders[0], rng), []
+    strategy, found = evolution(leaders[0], _SPREAD, rng, bounds=[0, 1], popsize=WIDTH), []
     for noise in range(1, rounds - 2 * quarter + 1):
         asked = strategy.ask()
         points = np.array(asked)[:, :size]
         values = score(points, noise)
-        strategy.tell(asked, np.argsort(np.argsort(values, kind="stable")).astype(float).tolist())
+        strategy.tell(asked, ranks(values))
         found += [points[values.argmin()], strategy.result.xfavorite[:size]]
 
     finalists = np.array([*found[::-1][: WIDTH - 2], spread[0], *leaders][:WIDTH])
@@ -44,16 +44,20 @@ def minimise(
     return finalists[means.argmin()], float(means.min())
 
 
-def _strategy(centre: np.ndarray, rng: np.random.Generator) -> Any:
+def ranks(values: np.ndarray) -> list[float]:
+    """What CMA-ES is told: it needs no more, and takes no infinity."""
+    return np.argsort(np.argsort(values, kind="stable")).astype(float).tolist()
+
+
+def evolution(centre: np.ndarray, spread: float, rng: np.random.Generator, **options: Any) -> Any:
+    """CMA-ES with these of its options, whose `ask` may give longer points than `centre`."""
     import cma
 
-    options = {
-        "bounds": [0, 1],
-        "popsize": WIDTH,
+    options |= {
         # Together these leave NumPy's global generator alone.
         "randn": lambda *shape: rng.standard_normal(shape),
         "seed": np.nan,
         "verbose": -9,
     }
     # It needs two dimensions. A second that does nothing does no harm.
-    return cma.CMAEvolutionStrategy(np.resize(centre, max(len(centre), 2)), _SPREAD, options)
+    return cma.CMAEvolutionStrategy(np.resize(centre, max(len(centre), 2)), spread, options)

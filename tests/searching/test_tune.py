@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import jaxlinrl as jl
 from jaxlinrl.cli import app
-from jaxlinrl.search import noisy
-from jaxlinrl.search.ranges import Range
+from jaxlinrl.searching import noisy
+from jaxlinrl.searching.ranges import Range
 from jaxlinrl.sweeps.execution import placing
 from tests.sweep_helpers import Greedy, bandits
 

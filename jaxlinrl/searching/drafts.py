@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.config.experiment_files import Draft, read_draft
-from jaxlinrl.search.hyperparameters import Tuner
+from jaxlinrl.searching.hyperparameters import Tuner
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.settings import Grid
 

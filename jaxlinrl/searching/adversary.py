@@ -1,0 +1,195 @@
+"""`search`: the model on which an agent has the most regret, or the most beyond another's."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.memory import check_fits
+from jaxlinrl.agents.boundary import check_agent_type
+from jaxlinrl.envs import MDP, LinearSpace, load_model, save_model
+from jaxlinrl.envs.checks import check_zeta
+from jaxlinrl.searching.found import Found
+from jaxlinrl.searching.journal import MODEL, Journal
+from jaxlinrl.searching.noisy import evolution, ranks
+from jaxlinrl.searching.population import Arena, read_space
+from jaxlinrl.sweeps import sweep
+from jaxlinrl.sweeps.share import Listener
+from jaxlinrl.sweeps.spec.record import Record, describe
+
+GENERATIONS, POPULATION, SEEDS = 300, 96, 256
+TRIAL_SEEDS = 2
+"""How many seeds each member of a generation plays."""
+
+_SPREAD = 1.0
+_FINALISTS = 8
+_FINAL_ROUNDS = 4
+
+
+def excess(regret: np.ndarray) -> np.ndarray:
+    """What is maximised, from regrets `[agents, models]`. A model with a run not ok loses."""
+    return np.nan_to_num(regret[0] - regret[1:].sum(0), nan=-np.inf)
+
+
+class _Climb:
+    """Separable CMA-ES, whose cost is linear in the size of the space."""
+
+    def __init__(self, size: int, population: int, root_seed: int) -> None:
+        rng = np.random.default_rng(root_seed)
+        options = {"popsize": population, "CMA_diagonal": True}
+        self._strategy, self._size = evolution(np.zeros(size), _SPREAD, rng, **options), size
+        self._asked = self._strategy.ask()
+        self._leaders: list[np.ndarray] = []
+        self.scores: list[float] = []
+
+    def members(self) -> np.ndarray:
+        return np.array(self._asked)[:, : self._size]
+
+    def tell(self, regret: np.ndarray) -> None:
+        values = excess(regret)
+        self._leaders.append(self.members()[values.argmax()])
+        self._leaders = self._leaders[1 - _FINALISTS :]
+        self.scores.append(float(np.median(values)))
+        self._strategy.tell(self._asked, ranks(-values))
+        self._asked = self._strategy.ask()
+
+    def finalists(self) -> np.ndarray:
+        """The population's centre, and the last generations' best members."""
+        vectors = [self._strategy.mean[: self._size], *self._leaders[::-1]]
+        return np.resize(vectors, (_FINALISTS, self._size))
+
+
+def _resumed(arena: Arena, journal: Journal, population: int, generations: int) -> _Climb:
+    """The optimiser after the journal's generations, of which the last is played again.
+
+    That shows an edit to an agent or to the space. Rounding can tip a few runs on another machine.
+    """
+    climb = _Climb(arena.size, population, arena.experiment.root_seed)
+    rounds = journal.rounds[:generations]
+    for number, regret in enumerate(rounds):
+        if number == len(rounds) - 1:
+            same = np.isclose(arena.play(climb.members(), number), regret, 1e-6, equal_nan=True)
+            if same.mean(1).min() < 0.75:
+                journal.refuse("a search whose space, agents' code or optimiser was different")
+                return _resumed(arena, journal, population, generations)
+        climb.tell(regret)
+    return climb
+
+
+def _best(
+    arena: Arena, journal: Journal, population: int, generations: int, tell: Callable[[int], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The winning vector, and each generation's median. `tell` is told the episodes played."""
+
+    def play(vectors: np.ndarray, number: int) -> np.ndarray:
+        return arena.play(vectors, number, lambda done, each: tell(number * each + done))
+
+    climb = _resumed(arena, journal, population, generations)
+    try:
+        for number in range(len(climb.scores), generations):
+            journal.add(regret := play(climb.members(), number))
+            climb.tell(regret)
+    finally:
+        journal.save()
+    # A generation's best member was also lucky, so the finalists play new seeds.
+    finalists = climb.finalists()
+    values = sum(excess(play(finalists, generations + n)) for n in range(_FINAL_ROUNDS))
+    if not np.isfinite(values).any():
+        raise InputError(
+            "No model that was found had all its runs ok. Check that the space gives a valid model "
+            "for any vector, and try a larger ridge or float64."
+        )
+    return finalists[np.argmax(values)], np.array(climb.scores)
+
+
+def _record(arena: Arena, space: Any, population: int) -> Record:
+    """The settings that tell one search from another. `_resumed` sees to the rest."""
+    record = describe(arena.experiment) | {"population": population, "seeds": TRIAL_SEEDS}
+    options = dataclasses.asdict(space) if type(space) is LinearSpace else {}
+    sizes = record["model"]["sizes"] | {"vector": arena.size}
+    return record | {"model": {"type": "space", "parameters": options, "sizes": sizes}}
+
+
+def _holds(path: Path, model: MDP) -> bool:
+    """Whether a file has this model."""
+    if not path.exists():
+        return False
+    ours, theirs = jax.tree.leaves(model), jax.tree.leaves(load_model(path))
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+def search(
+    agent: Any,
+    space: Any,
+    versus: Any = None,
+    zeta: float = 0.25,
+    episodes: int = 2000,
+    *,
+    generations: int = GENERATIONS,
+    population: int = POPULATION,
+    seeds: int = SEEDS,
+    root_seed: int = 0,
+    precision: str = "float64",
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    progress: Listener = None,
+) -> Found:
+    """The model of a space with the most mean regret for `agent`, less that of `versus`.
+
+    The same call finds the same model. It is then swept on seeds that the search did not play.
+
+    Args:
+        agent: The one to break. A hyperparameter may be `ZETA`.
+        space: `envs.LinearSpace(...)`; an MDP or `envs.Perturbed`, whose perturbations are
+            searched; or a function `(vector, zeta) -> MDP` that has an attribute `size`.
+        versus: An agent that should do well on the same model and seeds.
+        zeta: One number in [0, 1].
+        episodes: K.
+        generations: How many populations are played.
+        population: The models in each, rounded up to a multiple of 4. Each plays two seeds.
+        seeds: How many fresh seeds confirm the finding.
+        root_seed: Another gives an independent search.
+        precision: "float64" or "float32".
+        out: A folder for `model.npz` and `results.nc`. The same call then resumes, and one with
+            more generations goes on.
+        overwrite: Whether to replace another search's files there.
+        progress: Called with the episodes played and the episodes in all.
+
+    Returns:
+        A `Found`, with the `model` and its sweep, `data`. Print it to read what was found.
+    """
+    agents = {"agent": agent} | ({} if versus is None else {"versus": versus})
+    for each in agents.values():
+        check_agent_type(each)
+    check_zeta(zeta)
+    space, seeds = read_space(space), whole_number("seeds", seeds, 2, 10**6)
+    generations = whole_number("generations", generations, most=10**4)
+    population = -(-whole_number("population", population, 4, 10**5) // 4) * 4
+    check_fits("The population", 64 * population * space.size, "use a smaller one, or space")
+    problem: Any = {"episodes": episodes, "root_seed": root_seed, "precision": precision}
+    arena = Arena(agents, space, population * TRIAL_SEEDS, zeta=zeta, **problem)
+    folder = None if out is None else Path(out)
+    journal = Journal(folder, _record(arena, space, population), overwrite)
+
+    length = arena.experiment.episodes
+    searched = (generations + _FINAL_ROUNDS) * arena.experiment.runs * length
+
+    def tell(done: int) -> None:
+        if progress is not None:
+            progress(done, searched + len(agents) * seeds * length)
+
+    vector, scores = _best(arena, journal, population, generations, tell)
+    model = arena.model(vector)
+    agents = {each.name: each.at(float(zeta)) for each in arena.experiment.settings}
+    problem["progress"] = lambda done, _: tell(searched + done)
+    if folder is None:
+        return Found(model, sweep(agents, model, seeds=seeds, **problem), vector, scores, agents)
+    stale = overwrite or not _holds(folder / MODEL, model)
+    with sweep(agents, model, seeds=seeds, out=folder, overwrite=stale, **problem) as data:
+        save_model(model, folder / MODEL)
+        return Found(model, data.load(), vector, scores, agents)

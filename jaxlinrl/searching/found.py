@@ -1,0 +1,148 @@
+"""What a search found, and how far it survives a change of conditions."""
+
+import dataclasses
+import json
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxlinrl import analysis
+from jaxlinrl._base.parameters import kind_of
+from jaxlinrl.envs import MDP
+from jaxlinrl.report.intervals import estimate, resampled_means
+from jaxlinrl.report.tables import with_interval
+from jaxlinrl.searching.hyperparameters import tune
+from jaxlinrl.sweeps import sweep
+from jaxlinrl.sweeps.share import Listener
+
+_LONGER = 10
+_RETUNING = {"budget": 128, "seeds": 16}
+_REACH = 100
+"""A constant is retuned within this factor of its value."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Found:
+    """A search's model. `str` says what fresh seeds and the analysis make of it."""
+
+    model: MDP
+    data: xr.Dataset = dataclasses.field(repr=False)
+    """Its sweep on fresh seeds. The agents are called `agent` and `versus`."""
+    vector: np.ndarray = dataclasses.field(repr=False)
+    """`model` is `space(vector, zeta)`."""
+    scores: np.ndarray = dataclasses.field(repr=False)
+    """The median of what was maximised, in each generation."""
+    agents: dict[str, Any]
+    """Those of `data`."""
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the excess regret is above 0 on the fresh seeds, by its whole 95% interval."""
+        return bool(_compared(self.data)["excess_low"] > 1e-9)
+
+    def __str__(self) -> str:
+        row, episodes = _compared(self.data), int(self.data["episode"][-1])
+        shown = {
+            name: with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
+            for name in (*self.agents, "excess")
+        }
+        lines = [f"Mean regret after {episodes:,} episodes, on {row['runs']:,} fresh seeds"]
+        lines += [f"  {name}: {shown[name]}" for name in self.agents]
+        if row["not_ok"]:
+            lines += [f"  Left out as not ok: {row['not_ok']:,} seeds."]
+        if "versus" in self.agents:
+            verdict = "Confirmed" if self.confirmed else "Nothing was found"
+            lines += [f"  {verdict}: the agent's excess is {shown['excess']}."]
+        return "\n".join([*lines, "", str(analysis.describe(self.model, episodes, seconds=20))])
+
+    def survival(self, progress: Listener = None) -> pd.DataFrame:
+        """Mean regret on the model with other constants, a longer run and retuned agents.
+
+        A constant is a positive hyperparameter with no upper bound. Each is halved and doubled, in
+        every agent that has it, and `tune` retunes them all on this model.
+
+        Args:
+            progress: Called with the steps done and the steps in all.
+
+        Returns:
+            A row for each `condition`, with `agent`, `versus` and their paired `excess`, each with
+            the `_low` and `_high` ends of its 95% interval, and `runs` and `not_ok`.
+        """
+        stored, tell = (
+            json.loads(self.data.attrs["settings"]),
+            progress or (lambda done, total: None),
+        )
+        problem = {name: stored[name] for name in ("episodes", "root_seed", "precision")}
+        conditions, steps = dict(_scaled(self.agents)), len(self.agents) + 2
+        tuned = dict(self.agents)
+        for done, (name, agent) in enumerate(self.agents.items()):
+            tell(done, steps)
+            if ranges := _ranges(agent):
+                with warnings.catch_warnings():  # the row shows the values, at an edge or not
+                    warnings.filterwarnings("ignore", ".* edge of its range")
+                    tuned[name] = tune(agent, self.model, ranges, **problem, **_RETUNING)
+                values = ", ".join(f"{key}={getattr(tuned[name], key):g}" for key in ranges)
+                conditions[f"{name} retuned{' too' * done} ({values})"] = dict(tuned)
+
+        rows = {"as found": _compared(self.data)}
+        longer = {f"{_LONGER} times the episodes": self.agents}
+        for done, (each, times) in enumerate(((longer, _LONGER), (conditions, 1)), steps - 2):
+            tell(done, steps)
+            sizes = {"episodes": times * stored["episodes"], "seeds": stored["seeds"]}
+            rows |= _swept(each, self.model, problem | sizes)
+        tell(steps, steps)
+        return pd.DataFrame({"condition": name} | row for name, row in rows.items())
+
+
+def _compared(data: xr.Dataset) -> dict[str, Any]:
+    """Mean final regret of the first agent, of any second, and their difference."""
+    ok = data["ok"].values[:, 0].all(0)
+    final = data["regret"].values[:, 0, :, -1][:, ok]
+    columns = dict(zip(("agent", "versus"), final, strict=False))
+    row: dict[str, Any] = {}
+    for name, values in (columns | {"excess": final[0] - final[1:].sum(0)}).items():
+        row |= estimate(resampled_means(values)).columns(name)
+    return row | {"runs": len(ok), "not_ok": int((~ok).sum())}
+
+
+def _swept(conditions: dict[str, dict], model: MDP, problem: dict[str, Any]) -> dict[str, dict]:
+    """`_compared` for each condition's agents, from one sweep."""
+    if not conditions:
+        return {}
+    labels = {words: [f"{words}: {name}" for name in each] for words, each in conditions.items()}
+    agents = {
+        f"{words}: {name}": x for words, each in conditions.items() for name, x in each.items()
+    }
+    data = sweep(agents, model, at=[problem["episodes"]], **problem)
+    return {words: _compared(data.sel(agent=own)) for words, own in labels.items()}
+
+
+def _ranges(agent: Any) -> dict[str, tuple[float, float]]:
+    """The agent's constants, each with the range to retune it over."""
+    ranges = {}
+    for field in dataclasses.fields(agent):
+        value, bounds = getattr(agent, field.name), field.metadata.get("bounds", {})
+        free = field.init and not field.metadata.get("static") and kind_of(field) is float
+        if free and value is not None and value > 0 and not bounds.keys() & {"below", "at_most"}:
+            floor = max(bounds.get("at_least", 0), min(1.01 * bounds.get("above", 0), value))
+            ranges[field.name] = max(float(value) / _REACH, floor), float(value) * _REACH
+    return ranges
+
+
+def _scaled(agents: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each constant halved and doubled, as far as its bounds allow."""
+    ranges = {name: _ranges(agent) for name, agent in agents.items()}
+    for key in dict.fromkeys(key for each in ranges.values() for key in each):
+        for words, factor in (("halved", 0.5), ("doubled", 2)):
+            changed = {
+                name: dataclasses.replace(
+                    agent, **{key: max(factor * getattr(agent, key), ranges[name][key][0])}
+                )
+                for name, agent in agents.items()
+                if key in ranges[name]
+            }
+            yield f"{key} {words}", agents | changed

@@ -1,0 +1,105 @@
+"""Playing agents on many models of a space at once, through the sweep's engine."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl.envs import MDP, Perturbed
+from jaxlinrl.envs.families.spaces import Perturbations
+from jaxlinrl.searching.hyperparameters import FIRST_SEED
+from jaxlinrl.sweeps.share import Listener, Share
+from jaxlinrl.sweeps.spec.experiment import Experiment
+from jaxlinrl.sweeps.spec.fingerprints import note_compiled
+from jaxlinrl.sweeps.spec.models import Models
+from jaxlinrl.sweeps.storage.in_memory import Memory
+
+MOST_SIZE = 1_000_000
+
+
+def read_space(space: Any) -> Any:
+    """A space, checked. A fixed model stands for its perturbations."""
+    space = Perturbed(space) if isinstance(space, MDP) else space
+    space = Perturbations(space) if isinstance(space, Perturbed) else space
+    if isinstance(space, type):
+        raise InputError(f"{space.__name__} is a class: pass an instance, {space.__name__}().")
+    if not callable(space) or not hasattr(space, "size"):
+        raise InputError(
+            f"{space!r} is not a space to search: use envs.LinearSpace(), one MDP to perturb, or a "
+            "function (vector, zeta) -> MDP whose attribute `size` is the vector's length."
+        )
+    whole_number("The space's size", space.size, most=MOST_SIZE)
+    return space
+
+
+def _at(space: Any, vector: jax.Array, key: jax.Array, zeta: jax.Array) -> MDP:
+    """The family whose every draw is one model of a space."""
+    mdp = space(vector, zeta)
+    if not isinstance(mdp, MDP):
+        raise InputError(f"A space must return an MDP, not {type(mdp).__name__}.")
+    return mdp
+
+
+def _at_cell(space: Any, key: jax.Array, cell: tuple[jax.Array, jax.Array]) -> MDP:
+    return _at(space, cell[0], key, cell[1])
+
+
+class _Members(Models):
+    """Models by vector. Each gets `seeds` consecutive runs, and all get the same luck."""
+
+    def __init__(
+        self, space: Any, root_seed: int, first_seed: int, vectors: np.ndarray, seeds: int
+    ) -> None:
+        self.fixed, self.model = False, Partial(_at_cell, space)
+        self.root_seed, self.first_seed = np.uint32(root_seed), first_seed
+        self._vectors, self._seeds = vectors, seeds
+
+    def cells(self, seeds: np.ndarray, zetas: np.ndarray) -> tuple[np.ndarray, Any]:
+        members, own = np.divmod(seeds, self._seeds)
+        numbers, zetas = super().cells(own, zetas)
+        return numbers, (self._vectors[members].astype(zetas.dtype), zetas)
+
+
+class Arena:
+    """Rounds of `runs` runs for each agent. Making it checks the input, and simulates nothing."""
+
+    def __init__(self, agents: dict[str, Any], space: Any, runs: int, **problem: Any) -> None:
+        """`problem` has `sweep`'s zeta, episodes, root_seed and precision."""
+        self.size, self._runs = int(space.size), runs
+        self._x64 = problem["precision"] == "float64"
+        with jax.enable_x64(self._x64):
+            self._space = Models(space, 0).model
+        family = Partial(_at, self._space, np.zeros(self.size))
+        self.experiment = Experiment(
+            agents, family, seeds=runs, at=[problem["episodes"]], **problem
+        )
+        self._work = Share(self.experiment, None, None, None)
+
+    def model(self, vector: np.ndarray) -> MDP:
+        """One of the space's, on the host."""
+        with jax.enable_x64(self._x64):
+            return Models(Partial(_at, self._space, vector), 0).sample(self.experiment.zetas[0])  # type: ignore[return-value]
+
+    def play(self, vectors: np.ndarray, number: int, progress: Listener = None) -> np.ndarray:
+        """Each agent's mean regret `[agents, vectors]` in a round. It is NaN if a run is not ok.
+
+        The vectors share the runs equally, and each round has seeds of its own.
+        """
+        work, experiment, runs = self._work, self.experiment, self._runs
+        first = FIRST_SEED + number * runs
+        models = _Members(self._space, experiment.root_seed, first, vectors, runs // len(vectors))
+        work.groups = [dataclasses.replace(group, models=models) for group in experiment.groups]
+        store, todo = Memory(), [[each] for each in work.runs]
+        note_compiled(*work.groups)
+        work.check_room(todo, None, False)
+        work.compute(todo, store, False, progress)
+        regret = np.empty((len(experiment.settings), runs))
+        for index, group in enumerate(work.groups):
+            for batch, values in store.read(index):
+                seeds, _, settings = group.numbering.locate(np.asarray(batch))
+                places = np.array(group.numbering.members)[settings]
+                regret[places, seeds] = np.where(values["ok"], values["regret"][:, 0], np.nan)
+        return regret.reshape(len(regret), len(vectors), -1).mean(-1)
