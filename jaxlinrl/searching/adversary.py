@@ -26,7 +26,7 @@ GENERATIONS, POPULATION, SEEDS = 300, 96, 256
 TRIAL_SEEDS = 2
 """How many seeds each member of a generation plays."""
 
-_SPREAD = 1.0
+_SPREAD = 0.6
 _FINALISTS = 8
 _FINAL_ROUNDS = 4
 
@@ -56,6 +56,8 @@ class _Climb:
         self._leaders = self._leaders[1 - _FINALISTS :]
         self.scores.append(float(np.median(values)))
         self._strategy.tell(self._asked, ranks(-values))
+        # Noise can make the steps grow until every model is an extreme one, and none is better.
+        self._strategy.sigma = min(self._strategy.sigma, _SPREAD)
         self._asked = self._strategy.ask()
 
     def finalists(self) -> np.ndarray:
