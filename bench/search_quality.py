@@ -1,7 +1,8 @@
 """`python -m bench.search_quality [ROOT_SEED ...]`: the default search, beside random models.
 
 The random side plays as many models and runs as the search, from standard normal vectors. Its
-leaders then play as many new seeds as the search's finalists, and the best gets the same fresh ones.
+leaders then play as many new seeds as the search's finalists, and the best gets the same fresh
+ones.
 """
 
 import sys

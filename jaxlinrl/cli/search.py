@@ -59,10 +59,8 @@ def search(
 
     tables: dict[str, list[dict[str, Any]]] = {"agent": [{"type": agent}]}
     if agent is None:
-        tables["agent"], versus = (
-            [{"type": "CertLSVIUCB", "certify": False}],
-            versus or "CertLSVIUCB",
-        )
+        tables["agent"] = [{"type": "CertLSVIUCB", "certify": False}]
+        versus = versus or "CertLSVIUCB"
     tables |= {"versus": [{"type": versus}]} if versus else {}
     set_values(tables, settings, Path())
     length = parse_value(episodes or "2000")

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 import xarray as xr
-from matplotlib.artist import setp
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -75,7 +74,7 @@ def _beats(sides: tuple, problems: dict[str, float], results: Results) -> Findin
         best = best_of_fixed_grids(data)
         pair = [_leader(best[best["name"].map(side)]) for side in sides]
         names = best.set_index("agent").loc[pair, "name"]
-        rows = relative_change(held_out(data), *pair, level=_LEVEL)
+        rows = relative_change(held_out(data), pair[0], pair[1], level=_LEVEL)
         tables.append(rows.assign(label=f"{sweep}, {' against '.join(names)}"))
     rows = pd.concat(tables)
     evidence = "Change in mean regret, on " + listed(rows["label"], estimates(rows), percent=True)
@@ -92,7 +91,8 @@ def _figure(results: Results) -> Figure:
     label = "mean regret, % of uniform play's"
     colours = {"cmap": "Blues", "norm": LogNorm(0.1, 100, clip=True)}
     draw_grid(ax, table, "problem", "name", "percent", label, most_printed=200, **colours)
-    setp(ax.get_xticklabels(), rotation=25, ha="right")
+    for tick in ax.get_xticklabels():
+        tick.set(rotation=25, horizontalalignment="right")
     ax.set(xlabel="problem", ylabel="agent, tuned on other seeds")
     outline: dict[str, Any] = {"fill": False, "edgecolor": "#D55E00", "linewidth": 1.6}
     level = table[~table["beaten"]]

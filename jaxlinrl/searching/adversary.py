@@ -111,7 +111,7 @@ def _best(
 
 def _record(arena: Arena, space: Any, population: int) -> Record:
     """The settings that tell one search from another. `_resumed` sees to the rest."""
-    record = describe(arena.experiment) | {"population": population, "seeds": TRIAL_SEEDS}
+    record: Record = describe(arena.experiment) | {"population": population, "seeds": TRIAL_SEEDS}
     options = dataclasses.asdict(space) if type(space) is LinearSpace else {}
     sizes = record["model"]["sizes"] | {"vector": arena.size}
     return record | {"model": {"type": "space", "parameters": options, "sizes": sizes}}

@@ -20,7 +20,7 @@ from jaxlinrl.sweeps import sweep
 from jaxlinrl.sweeps.share import Listener
 
 _LONGER = 10
-_RETUNING = {"budget": 128, "seeds": 16}
+_RETUNING: dict[str, Any] = {"budget": 128, "seeds": 16}
 _REACH = 100
 """A constant is retuned within this factor of its value."""
 
@@ -72,10 +72,8 @@ class Found:
             A row for each `condition`, with `agent`, `versus` and their paired `excess`, each with
             the `_low` and `_high` ends of its 95% interval, and `runs` and `not_ok`.
         """
-        stored, tell = (
-            json.loads(self.data.attrs["settings"]),
-            progress or (lambda done, total: None),
-        )
+        stored = json.loads(self.data.attrs["settings"])
+        tell = progress or (lambda done, total: None)
         problem = {name: stored[name] for name in ("episodes", "root_seed", "precision")}
         conditions, steps = dict(_scaled(self.agents)), len(self.agents) + 2
         tuned = dict(self.agents)
@@ -100,7 +98,7 @@ class Found:
 
 def _compared(data: xr.Dataset) -> dict[str, Any]:
     """Mean final regret of the first agent, of any second, and their difference."""
-    ok = data["ok"].values[:, 0].all(0)
+    ok = data["ok"].all("agent").values[0]
     final = data["regret"].values[:, 0, :, -1][:, ok]
     columns = dict(zip(("agent", "versus"), final, strict=False))
     row: dict[str, Any] = {}
