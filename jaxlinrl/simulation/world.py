@@ -80,6 +80,8 @@ class World(NamedTuple):
         """The stacked luck of episodes `[B]`. Each depends on its number and the seed alone."""
         slots = np.arange(self.mdp.horizon + 1, dtype=np.uint32)
         first, second = threefry(seed, numbers[None, :], slots[:, None])
+        # With two states XLA would copy the hash into every lookup, and LLVM never finish with it.
+        first = kept(first)
         rows = jax.lax.rem(numbers - 1, np.int32(len(self.starts)))
         starts = jax.vmap(lambda row, uniform: _draw(self.starts, (row,), uniform))
         noise = second[:-1].T if self.mdp.noisy else None
