@@ -77,8 +77,8 @@ def _somewhere(kind: str, results: Results, **side: float) -> Finding:
     return Finding(some(within(change, **side) for change in changes), evidence, rows)
 
 
-def _silent(results: Results) -> Finding:
-    data = results["exact"]
+def _silent(sweep: str, results: Results) -> Finding:
+    data = results[sweep]
     rows = shares(data, data["failed_certificates"] > 0)
     labels = [f"gamma {gamma:g}" for gamma in data["gamma"].values]
     evidence = "Runs in which it fires, at " + listed(labels, estimates(rows), percent=True)
@@ -144,7 +144,12 @@ STUDY = Study(
             "At ζ = 0, the certificate never fires under valid constants.",
             "At gamma 13, no run fails a certificate. It is testable if over 80% of runs get past "
             "phase 2, the first that can contradict another.",
-            _silent,
+            functools.partial(_silent, "exact"),
+        ),
+        Claim(
+            "It never does if, besides, no backup can pass H.",
+            "The same, at H = 1.",
+            functools.partial(_silent, "exact-bandit"),
         ),
     ),
     _figure,

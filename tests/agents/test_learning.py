@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import numpy as np
 import pytest
 
 import jaxlinrl as jl
@@ -68,3 +69,20 @@ def test_only_uncorrected_linucb_locks_on_and_only_if_misspecified():
     assert (late.sel(agent="plain", zeta=0.3) > 400).all()
     assert (late.sel(agent="corrected") == 0).all()
     assert (late.sel(zeta=0) == 0).all()
+
+
+@pytest.mark.slow
+def test_on_an_exact_model_only_a_backup_above_the_horizon_fails_a_valid_certificate(x64):
+    """The next stage's optimistic value can be H itself, and the reward comes on top of it."""
+    model_key, key = jl.run_keys(0, 38)
+    mdp, agent = jl.envs.RandomLinear()(model_key, 0.0), jl.agents.CertLSVIUCB(gamma=13)
+    probes, at = ["certified", "phases", "phase_weights"], range(250, 500_001, 250)
+    seen = jl.simulate(agent, mdp, key, 500_000, at=list(at), probe=probes).diagnostics
+    certified, phases, weights = (np.asarray(seen[name]) for name in probes)
+    point, stage, s = np.nonzero(certified == 0)
+    phase = phases[point, stage, s].astype(int)
+    q = np.einsum(
+        "nad,nd->na", np.asarray(mdp.features)[stage, s], weights[point, stage, phase - 1]
+    )
+    assert len(point) > 10
+    assert (q.max(-1) - 3 * 0.5**phase > mdp.horizon).all()

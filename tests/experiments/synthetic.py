@@ -118,7 +118,8 @@ def certificate(helps=0.9, hurts=1.1, tuned=0.9, fired=0, reached=3):
             certify=[1, 0],
         )
     exact = sweep(1, ["a", "b"], gamma=[0.1, 13.0])
-    return found | {"exact": with_phases(exact, reached, each_agent(5, stopping(fired) == 0))}
+    exact = with_phases(exact, reached, each_agent(5, stopping(fired) == 0))
+    return found | {"exact": exact, "exact-bandit": exact}
 
 
 def with_rate(data, rates):

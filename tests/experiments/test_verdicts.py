@@ -72,6 +72,7 @@ OTHER_WAYS = {
         ({"hurts": 0.9}, {"hurts": 1 + 0.5 * SWING}),
         ({"tuned": 1.1}, {"tuned": 1 + 0.5 * SWING}),
         ({"fired": 0.01}, None),
+        ({"fired": 0.01}, None),
     ],
     "eleanor": [
         ({"default": 0.7}, {"default": 0.6 + 0.1 * SWING}),

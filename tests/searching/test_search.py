@@ -194,14 +194,13 @@ def test_the_command_saves_describes_and_tries_other_conditions(found, tmp_path)
 @pytest.mark.slow
 def test_the_transcription_confirms_the_regret_of_a_model_found_for_the_certificate(x64):
     agents = CertLSVIUCB(certify=False), CertLSVIUCB()
-    found = jl.search(
-        agents[0], jl.envs.LinearSpace(), agents[1], 0.25, 200, generations=40, seeds=16
-    )
+    found = jl.search(agents[0], jl.envs.LinearSpace(), agents[1], 0.25, 300, seeds=16)
     assert found.confirmed
     for agent, stored in zip(agents, found.data["regret"][:, 0, 0, -1].values, strict=True):
-        history = jl.simulate(agent, found.model, jl.run_keys(0, 0)[1], 200, True).history
+        history = jl.simulate(agent, found.model, jl.run_keys(0, 0)[1], 300, True).history
         reference = cert_lsvi_ucb.CertLSVIUCB(
             np.asarray(found.model.features), 0.2, 0.01, 0.05, agent.certify, True
         )
         assert_replays(reference, found.model, history)
+        assert (reference.exits["certificate"] > 0) == agent.certify
         assert history.regret.sum() == pytest.approx(stored)
