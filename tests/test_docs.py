@@ -39,7 +39,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
         exec(compile(code, name, "exec"), vars(module))
     for command, *arguments in commands(name):
         # These take minutes, or need a cluster or a download. They have tests of their own.
-        if command in ("reproduce", "bench") or ONLY_PARSED & {*arguments}:
+        if command in ("reproduce", "bench", "search") or ONLY_PARSED & {*arguments}:
             typer.main.get_command(app).commands[command].make_context(command, arguments)
         else:
             done = CliRunner().invoke(app, [command, *arguments], catch_exceptions=False)

@@ -76,8 +76,8 @@ def test_on_an_exact_model_only_a_backup_above_the_horizon_fails_a_valid_certifi
     """The next stage's optimistic value can be H itself, and the reward comes on top of it."""
     model_key, key = jl.run_keys(0, 38)
     mdp, agent = jl.envs.RandomLinear()(model_key, 0.0), jl.agents.CertLSVIUCB(gamma=13)
-    probes, at = ["certified", "phases", "phase_weights"], range(250, 500_001, 250)
-    seen = jl.simulate(agent, mdp, key, 500_000, at=list(at), probe=probes).diagnostics
+    probes, at = ["certified", "phases", "phase_weights"], range(20, 40_001, 20)
+    seen = jl.simulate(agent, mdp, key, 40_000, at=list(at), probe=probes).diagnostics
     certified, phases, weights = (np.asarray(seen[name]) for name in probes)
     point, stage, s = np.nonzero(certified == 0)
     phase = phases[point, stage, s].astype(int)

@@ -101,7 +101,8 @@ def test_features_that_are_all_zero_are_measured():
 
 def test_the_ratio_and_rates_are_the_papers_formulas():
     found = analysis.describe(draw(envs.RandomLinear(), 0.1), episodes=10_000)
-    zeta, error, gap = found.misspecification.zeta.upper, found.bellman_error.upper, found.gap
+    measured, error, gap = found.misspecification, found.bellman_error.upper, found.gap
+    zeta = max(measured.rewards.upper, 2 * measured.transitions.upper)
     assert found.ratio.upper == pytest.approx(zeta * 8**0.5 * 2**2 / gap)
     assert found.rates["Cert-LSVI-UCB"][1:] == (pytest.approx(8**3 * 2**5 / gap), "ζ·√d·H²/Δ < 1")
     assert found.rates["LSVI-UCB"][1:] == (pytest.approx(8**3 * 2**5 / gap * np.log(1e4)), "ζ = 0")
