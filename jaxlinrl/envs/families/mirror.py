@@ -25,9 +25,9 @@ class MirrorLanes(BuiltIn):
     the mirror lane that the key picks, and 0 in the other. Every backup of a linear Q is linear.
 
     A bonus is not linear. The best lane's features are 1.5·(safe) − (worst), so a regression
-    subtracts from it the bonuses along the worst. From H = 5, they outweigh its own bonus at any
-    β, and an agent that tries the worst lane first never tries the best. ζ moves the model as
-    `Perturbed` does.
+    subtracts from it the bonuses along the worst. From H = 5, they outweigh its own bonus however
+    large β is, and an agent that tries the worst lane first may never try the best. ζ moves the
+    model as `Perturbed` does.
 
     >>> MirrorLanes()(jax.random.key(0), 0)
     MDP(states=3, actions=3, horizon=6, dim=2)
