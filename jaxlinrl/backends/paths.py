@@ -33,6 +33,8 @@ from jaxlinrl.simulation import Abreast
 _SMALL = 2**20
 # Runs abreast in a kernel: enough to fill the vector units, and few enough to stay in the cache.
 LANES, _LANE_ENTRIES = 64, 2**18
+# A stage's arrays are copied out and read several times, so all lanes' should fit a core's cache.
+_FEW_LANES, _STAGE_ENTRIES = 16, 2**15
 # An axis this long fills the vector units by itself.
 _LONG = 32
 # A GPU pays for each pass, and for asking its host whether a loop goes on.
@@ -168,7 +170,9 @@ def _lanes_in_kernel(work: Work, runs: int) -> int:
     if sum(x.size if x.shape[-1] >= _LONG else -x.size for x in products) > 0:
         return 1
     largest = max(_heft(work.alone), *map(size, opened(work.alone).outvars))
-    lanes = min(LANES, _LANE_ENTRIES // largest) // 8 * 8
+    parts = (e.outvars[0] for e in equations(work.alone) if e.primitive.name == "dynamic_slice")
+    cached = max(_STAGE_ENTRIES // max([1, *map(size, parts)]), _FEW_LANES)
+    lanes = min(LANES, cached, _LANE_ENTRIES // largest) // 8 * 8
     return _even_share(max(runs, 8), lanes) if lanes and runs >= 6 else 1
 
 
