@@ -65,7 +65,8 @@ def test_a_tiny_experiment_from_end_to_end(tmp_path, monkeypatch):
             first, later = super().tables(full)
             small = {"seeds": 4, "episodes": 50, "model": {"misspecify": "both"}}
             grid = {"agents": {"cert": {"gamma": [0.1], "ridge": [0.01]}}}
-            sweeps = {name: merged(first[name], small | grid) for name in ("search-both", "exact")}
+            names = "search-both", "exact", "exact-bandit"
+            sweeps = {name: merged(first[name], small | grid) for name in names}
             return sweeps, later | small
 
     study = STUDIES["certificate"]
