@@ -138,12 +138,17 @@ class NaiveUCB(jl.agents.Agent):
 
     def update(self, problem, state, plan, episode):
         best = jnp.where(self.keeps_best, jnp.maximum(state[2], plan[1]), 0)
-        return state[0].at[plan[0]].add(episode.rewards[0]), state[1].at[plan[0]].add(1), best
+        played = jax.nn.one_hot(plan[0], problem.actions)
+        return state[0] + played * episode.rewards[0], state[1] + played, best
+
+
+def three_arms():
+    return jl.envs.from_arrays(np.eye(3)[None], np.ones((1, 3, 1)), np.array([[1, 0.1, 0.2]]), 1)
 
 
 @functools.cache
 def naive_runs(path):
-    mdp = jl.envs.from_arrays(np.eye(3)[None], np.ones((1, 3, 1)), np.array([[1, 0.1, 0.2]]), 1)
+    mdp = three_arms()
     offsets, keeps = np.array([0, 0, 1, -1] * 2, np.int32), np.array([0, 1, 0, 0] * 2, bool)
     run = lambda *each: jl.simulate(NaiveUCB(*each), mdp, jax.random.key(0), 6, True)  # noqa: E731
     with pytest.MonkeyPatch.context() as patch:
@@ -157,6 +162,14 @@ def test_nan_is_never_dropped(path):
     for actions in many.history.actions[0], plain.history.actions:
         assert actions.ravel().tolist() == [0, 1, 2, 0, 0, 0]
     assert many.ok[:2].tolist() == [plain.ok, keeping.ok] == [True, False]
+
+
+def test_nan_is_never_dropped_under_a_sweeps_compiler_options():
+    data = jl.sweep(
+        {"a": NaiveUCB(), "b": NaiveUCB(keeps_best=True)}, three_arms(), seeds=8, episodes=6
+    )
+    np.testing.assert_allclose(data["regret"][0, 0, :, -1], 0.9 + 0.8)
+    assert data["ok"].values[:, 0].tolist() == [[True] * 8, [False] * 8]
 
 
 @pytest.mark.parametrize("path", PATHS)
