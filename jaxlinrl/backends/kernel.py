@@ -113,8 +113,8 @@ def works() -> bool:
 
     try:
         with jax.core.eval_context():
-            cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-            matrix = jax.ShapeDtypeStruct((64, 64), np.float32, sharding=cpu)
+            cpu = jax.local_devices(backend="cpu")[0]
+            matrix = jax.device_put(np.zeros((64, 64), np.float32), cpu)
             jax.jit(fused(sample)).lower(matrix).compile()
     except (RuntimeError, ImportError):
         return False

@@ -20,7 +20,7 @@ from jaxlinrl._base.numerics import SHORT_REDUCTION
 from jaxlinrl._base.reductions import REDUCTIONS
 
 _MOST_UNROLLED = 3
-_LARGE_BYTES, _MOST_TERMS = 2**16, 2**18
+_LARGE, _LARGE_BYTES, _MOST_TERMS = 2**16, 2**16, 2**18
 
 COMBINERS: dict[str, Callable[[Array, Array], Array]] = {
     "scatter": lambda old, new: new,
@@ -78,6 +78,17 @@ def _product(equation: Any) -> Callable | None:
         return jnp.moveaxis(lax.map(row, jnp.moveaxis(left, axis, 0)), 0, place)
 
     return by_rows
+
+
+def _doubled(equation: Any) -> Callable | None:
+    """A large matrix times a vector, on two copies of it: XLA's library takes no lone vector."""
+    (contracted, batched), sides = equation.params["dimension_numbers"], equation.invars
+    side = int(sides[0].aval.ndim != 1)
+    vector, matrix = sides[side], sides[1 - side]
+    if vector.aval.ndim != 1 or not contracted[0] or matrix.aval.ndim < 2 or size(matrix) < _LARGE:
+        return None
+    params = equation.params | {"dimension_numbers": (((1,), contracted[1 - side]), batched)}
+    return lambda *xs: equation.primitive.bind(jnp.stack([xs[side]] * 2), xs[1 - side], **params)[0]
 
 
 def _apart(function: Callable, *operands: Array) -> Array:
@@ -188,7 +199,7 @@ def one_test(equation: Any) -> Callable | None:
 
 KEPT: dict[str, Rule] = {"jit": _kept}
 # The libraries' maximum and minimum drop NaN, and their sums are slow.
-OUTSIDE_KERNEL: dict[str, Rule] = {"cond": _branch, **REDUCTIONS}
+OUTSIDE_KERNEL: dict[str, Rule] = {"cond": _branch, "dot_general": _doubled, **REDUCTIONS}
 ACCESSES: dict[str, Rule] = dict.fromkeys(
     ["dynamic_slice", "dynamic_update_slice", "gather"], _access
 )

@@ -30,6 +30,14 @@ def long(x, i):
     return row @ row, row[None] @ row, narrow, jnp.einsum("kbi,kbj->bij", cube, cube[..., :50])
 
 
+def with_vectors(x, i):
+    """Large arrays times vectors, from either side and along each axis."""
+    matrix = jnp.tile(x, (100, 70)) + jnp.arange(280, dtype=x.dtype)[None] / 280
+    left, right = jnp.cos(jnp.arange(300, dtype=x.dtype)) + 2, jnp.tile(x[1], 70)
+    middle = jnp.einsum("akb,k->ab", matrix.reshape(2, 300, 140), left)
+    return left @ matrix, matrix @ right, middle, jnp.tensordot(left[:2], matrix, 0)
+
+
 def reads(x, i):
     rows, wide = jnp.stack([i, i - 1, 2 * i]), jnp.tile(x, (9, 2))
     filled = x.at[rows].get(mode="fill", fill_value=7), jnp.take_along_axis(x, rows[:, None], 1)

@@ -9,7 +9,7 @@ import pytest
 from jaxlinrl.backends import compiler_options, paths
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.backends.spreading import spread
-from tests.backends.programs import PROGRAMS, arguments, reductions
+from tests.backends.programs import PROGRAMS, arguments, reductions, with_vectors
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -44,10 +44,11 @@ def test_every_path_equals_vmap(program, path):
         assert_equal(ours(*arguments(seed)), plainly(program)(*arguments(seed)))
 
 
-def test_large_arrays_keep_nan_too(monkeypatch):
+@pytest.mark.parametrize("program", [reductions, with_vectors])
+def test_the_path_for_large_arrays_equals_vmap_too(program, monkeypatch):
     monkeypatch.setattr(paths, "_SMALL", 0)
-    ours = jax.jit(jax.vmap(lambda *each: spread(Settings("1", 1), reductions, *each)))
-    assert_equal(ours(*arguments(0)), plainly(reductions)(*arguments(0)))
+    ours = jax.jit(jax.vmap(lambda *each: spread(Settings("1", 1), program, *each)))
+    assert_equal(ours(*arguments(0)), plainly(program)(*arguments(0)))
 
 
 @pytest.mark.parametrize("path", PATHS)
