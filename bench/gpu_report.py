@@ -25,6 +25,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxlinrl as jl
 from bench.gpu_hlo import CompiledText, Cost, Instruction
 from bench.gpu_trips import measure_trips, name_sites
+from jaxlinrl._base.jaxprs import equations
 from jaxlinrl.benchmark.workload import Workload, resolve
 
 _CARD = Path(__file__).with_name("gpu_h100.txtpb").read_text()
@@ -74,7 +75,11 @@ def analyse(
     def widened(leaf: jax.Array) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((runs, *leaf.shape[1:]), leaf.dtype, sharding=card)
 
-    wide = program.trace(*jax.tree.map(widened, arguments)).lower()
+    traced = program.trace(*jax.tree.map(widened, arguments))
+    for step in equations(traced.jaxpr):
+        if "work" in step.params:  # traced while lowering, all of it would be blamed on one line
+            step.params["work"].abreast(step.params["work"].how.abreast(on_cpu=False))
+    wide = traced.lower()
     narrow = program.trace(*arguments).lower(lowering_platforms=("cuda",)).compiler_ir()
     if name_sites(wide.compiler_ir()) != name_sites(narrow):
         sys.exit(f"The programs for {runs} and {sample} runs have different loops: raise --sample.")

@@ -58,6 +58,10 @@ class Settings(NamedTuple):
             )
         return cls(os.environ.get("JAXLINRL_ONE_KERNEL", "1"), int(block) if block else None)
 
+    def abreast(self, on_cpu: bool) -> Abreast:
+        usual = _ON_CPU if on_cpu else _ON_GPU
+        return usual._replace(block=self.block or usual.block)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Work:
@@ -178,8 +182,7 @@ def _lanes_in_kernel(work: Work, runs: int) -> int:
 
 def _choose(work: Work, axes: Axes, on_cpu: bool, split: bool) -> Callable[..., list[Array]]:
     runs, on_cpu = math.prod(axes.sizes), on_cpu and work.how.kernel != "gpu"
-    manner = _ON_CPU if on_cpu else _ON_GPU
-    manner = manner._replace(block=work.how.block or manner.block)
+    manner = work.how.abreast(on_cpu)
     if on_cpu and work.how.kernel != "0" and not split:
         small = _heft(work.alone) <= _SMALL
         if small and kernel.works() and not kernel.obstacles(work.alone):
