@@ -64,13 +64,9 @@ class CertLSVIUCB(Agent):
         steps = as_real(0.01 * 16.0 ** -np.arange(1, count + 1) / problem.dim)  # line 8
         steps = jnp.where(self.rounding, steps, 0)
         samples: Any = Phases if problem.tabular else OpenPhases
-        phases, kinds = (
-            samples.empty(problem, self.ridge, steps),
-            (real(), "int32", "int32", bool),
-        )  # line 1
-        row = (
-            Decision(*(jnp.zeros(problem.states, x) for x in kinds)) if tabulates(problem) else None
-        )
+        phases, row = samples.empty(problem, self.ridge, steps), None  # line 1
+        if tabulates(problem):
+            row = Decision(*(jnp.zeros(problem.states, x) for x in (real(), "i4", "i4", bool)))
         memo = Memo.empty(row, problem.horizon)
         return State(phases, jnp.int32(0), self.gamma * (scales / scales[0]), steps, memo)
 

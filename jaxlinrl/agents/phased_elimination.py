@@ -54,10 +54,8 @@ class PhasedElimination(Agent):
         return jnp.int32((phase.counts < phase.quotas).argmax())
 
     def update(self, problem: Problem, state: State, plan: State, episode: Episode) -> State:
-        s, played = (
-            episode.states[0],
-            jnp.arange(problem.actions, dtype=jnp.int32) == episode.actions[0],
-        )
+        s = episode.states[0]
+        played = jnp.arange(problem.actions, dtype=jnp.int32) == episode.actions[0]
         phase = take(state, s)
         phase = phase._replace(
             counts=phase.counts + jnp.int32(played),

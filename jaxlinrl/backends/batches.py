@@ -103,10 +103,8 @@ class BatchProgram:
         """The batch width for `runs` runs in all: one that fills the device, and should fit."""
         most = _MOST_ON_CPU if devices.on_cpu() else _MOST_ON_ACCELERATOR
         fitting = int(devices.batch_bytes() / (_COPIES * self._bytes[1]))
-        most, workers = (
-            max(min(most * jax.local_device_count(), fitting), 1),
-            devices.worker_count(),
-        )
+        most = max(min(most * jax.local_device_count(), fitting), 1)
+        workers = devices.worker_count()
         if not devices.on_cpu():
             return devices.fit(math.ceil(runs / math.ceil(runs / most)))
         # Cores idle while the last batch ends, so each gets many, unless they would be trifles.

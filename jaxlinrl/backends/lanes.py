@@ -233,10 +233,8 @@ class Lanes:
             going = test(carry)
             return self._any(going.array) if going.varies else going.array
 
-        carry, last = (
-            list(map(self.array, operands[outside:], varies)),
-            equation.params["cond_jaxpr"].eqns[-1:],
-        )
+        carry = list(map(self.array, operands[outside:], varies))
+        last = equation.params["cond_jaxpr"].eqns[-1:]
         if not self.cpu and last and last[0].params.get("name") == "worthwhile":
             count = int(last[0].invars[-1].val)
             return lax.fori_loop(

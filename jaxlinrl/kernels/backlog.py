@@ -46,10 +46,8 @@ class Backlog(NamedTuple):
     def add(self, problem: Problem, episodes: Episode, wanted: Array) -> "Backlog":
         """With those samples of stacked episodes whose `wanted` `[B, H]` is True."""
         stages = jnp.broadcast_to(jnp.arange(problem.horizon, dtype=jnp.int32), wanted.shape)
-        pairs, following = (
-            (stages, episodes.states[:, :-1], episodes.actions),
-            episodes.states[:, 1:],
-        )
+        pairs = stages, episodes.states[:, :-1], episodes.actions
+        following = episodes.states[:, 1:]
         rewards, sums = jnp.where(wanted, episodes.rewards, 0), self.sums
         if _is_small(problem):
             sums = _add_in_order(sums, pairs, rewards)

@@ -45,9 +45,8 @@ class Basis(NamedTuple):
             shares = jnp.where(new, project(rests, rest) / jnp.where(new, square, 1), 0)[:, None]
             unit = as_real(jnp.arange(size, dtype=jnp.int32) == place)
             members |= (actions == pivot) & (new | (place == 0))  # one, even if all features are 0
-            return Basis(
-                members, coordinates + shares * (unit - known)[None]
-            ), rests - shares * rest[None]
+            coordinates += shares * (unit - known)[None]
+            return Basis(members, coordinates), rests - shares * rest[None]
 
         empty = cls(jnp.zeros_like(chosen), jnp.zeros((len(features), size), real()))
         return forward(size, step, (empty, features))[0]

@@ -117,10 +117,8 @@ def eliminate(
             ),
         )
 
-    ones = jnp.ones(shape[1:], real())
-    first = _Search(
-        jnp.zeros(shape, real()), -ones, 0 * ones, as_real(horizon) * ones, ones
-    )  # line 3
+    ones, scores = jnp.ones(shape[1:], real()), jnp.zeros(shape, real())
+    first = _Search(scores, -ones, 0 * ones, as_real(horizon) * ones, ones)  # line 3
     last = at_most(len(scales), needed, step, first)
     return Decision(
         last.upper, first_max(last.scores)[1], jnp.int32(abs(last.phase)), last.phase > 0

@@ -169,9 +169,8 @@ class OpenFits(NamedTuple):
         value, a = first_max(means + radius * widths)
         features = problem.features_at(0, s, a).reshape(problem.blocks, -1)
         scale = jnp.where(widths[a] > 0, radius / widths[a], 0)
-        return self.weights + scale * solved(self.blocks.root.value[0], features).reshape(
-            1, -1
-        ), value
+        shift = solved(self.blocks.root.value[0], features).reshape(1, -1)
+        return self.weights + scale * shift, value
 
     def as_table(self, problem: Problem, start: Any) -> tuple[Array, RidgeFit]:
         """Features `[H, K, A, d]` of the states met, with `start` as state 0, and fits on them."""

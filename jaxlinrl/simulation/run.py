@@ -1,4 +1,4 @@
-"""One run of an agent against a model, as pure steps: `survey`, `start`, `advance`, `result`.
+"""One run of an agent against a model, as pure steps: `survey`, `start`, `advance`, `judge`.
 
 Each does its work once, and `backends` decides how many runs go through it at a time.
 """
@@ -70,6 +70,11 @@ def _is_stationary(mdp: MDP) -> bool:
     return len(mdp.stage_rewards) == kernel_stages(mdp.transitions) == 1
 
 
+def _open_problem(model: Simulator, episodes: int) -> OpenProblem:
+    sizes = model.horizon, episodes, model.actions, model.dim, model.blocks
+    return OpenProblem(model.features, *sizes)
+
+
 def match_up(
     agent: Any, mdp: Model, found: Survey, key: Array, episodes: int, points: Array
 ) -> Match:
@@ -77,7 +82,7 @@ def match_up(
     world_key, agent_key = jax.random.split(key)
     problem: Problem
     if isinstance(mdp, Simulator):
-        problem = OpenProblem(mdp.features, mdp.horizon, episodes, mdp.actions, mdp.dim, mdp.blocks)
+        problem = _open_problem(mdp, episodes)
     else:
         sizes = mdp.horizon, episodes, _is_stationary(mdp)
         problem = Problem(mdp.stage_features, found.columns, *sizes)
@@ -204,12 +209,9 @@ def _check_without_table(agent: Any, model: Simulator, episodes: int) -> None:
     def one_episode(match: Match, progress: Progress) -> Any:
         return match.episode(progress, take(match.luck_after(jnp.int32(0), 1), 0)).state
 
-    name, sizes = (
-        type(agent).__name__,
-        (model.horizon, episodes, model.actions, model.dim, model.blocks),
-    )
+    name = type(agent).__name__
     try:
-        optional(agent, "check")(OpenProblem(model.features, *sizes))
+        optional(agent, "check")(_open_problem(model, episodes))
         state = rehearse(one_episode, agent, model, episodes)
     except NeedsTableError as error:
         raise InputError(

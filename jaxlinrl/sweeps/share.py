@@ -13,13 +13,7 @@ from jaxlinrl.sweeps.execution.runner import Runner, Store
 from jaxlinrl.sweeps.execution.workers import Cluster, Threads, on_a_worker, survey
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.fingerprints import note_compiled
-from jaxlinrl.sweeps.spec.record import (
-    Record,
-    attributes,
-    describe,
-    group_runs,
-    numberings,
-)
+from jaxlinrl.sweeps.spec.record import Record, attributes, describe, group_runs, numberings
 from jaxlinrl.sweeps.storage.dataset import Layout
 from jaxlinrl.sweeps.storage.in_memory import Memory
 from jaxlinrl.sweeps.storage.shards import Shard

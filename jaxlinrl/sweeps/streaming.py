@@ -12,11 +12,7 @@ from jaxlinrl.sweeps.spec.comparison import SIZES_ASIDE, difference
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.fingerprints import fingerprint, trace
 from jaxlinrl.sweeps.spec.growth import Overlap
-from jaxlinrl.sweeps.spec.record import (
-    Record,
-    describe,
-    model_files,
-)
+from jaxlinrl.sweeps.spec.record import Record, describe, model_files
 from jaxlinrl.sweeps.storage.folder import (
     check_resumable,
     claim,

@@ -40,7 +40,7 @@ _SYNONYMS = {
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 """A number whose mark could as well separate thousands."""
-_LIKE_A_NUMBER = re.compile(r"\W*\d[\d.,'/\s]*(e[+-]?\d+)?\W*|[+-]?(nan|inf)|true|false", re.I)
+LIKE_A_NUMBER = re.compile(r"\W*\d[\d.,'/\s]*(e[+-]?\d+)?\W*|[+-]?(nan|inf)|true|false", re.I)
 _WORDS = {"true": 1, "false": 0, "-inf": -math.inf, "-infinity": -math.inf, "-∞": -math.inf}
 _FLAGS = {"t": 1, "yes": 1, "y": 1, "f": 0, "no": 0, "n": 0, "": 0}
 
@@ -51,7 +51,7 @@ def natural_order(name: str) -> list:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _titles(row: list[str]) -> list[str]:
+def as_titles(row: list[str]) -> list[str]:
     """A row as the names of columns. pandas calls a column with no title "Unnamed: 0"."""
     names = [re.sub(r"[\s_-]+", "_", re.sub(r"^unnamed: \d+$", "", x.casefold())) for x in row]
     return [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
@@ -95,7 +95,7 @@ class Sheet:
         for number, row in enumerate(rows, 0 if hasattr(source, "to_csv") else first + 1):
             comment = any(row) and row[0].startswith(("#", "```")) and not any(row[1:])
             titles = [row[self.columns[name]] for name in required if len(row) == len(header)]
-            if any(row) and not comment and tuple(_titles(titles)) != required:
+            if any(row) and not comment and tuple(as_titles(titles)) != required:
                 self.row_numbers.append(number)
                 self.rows.append(row + [""] * (len(header) - len(row)))
         if not self.rows:
@@ -112,7 +112,7 @@ class Sheet:
         for separator in _SEPARATORS:
             top = itertools.islice(self._rows(text, separator), _MOST_TITLE_ROWS)
             for number, row in enumerate(top, 1):
-                header = _titles(row)
+                header = as_titles(row)
                 missing = [name for name in required if name not in header]
                 if not missing:
                     return separator, number, header
@@ -167,7 +167,7 @@ class Sheet:
 
     def is_text(self, column: str) -> bool:
         """Whether no cell of a column is a number, or could be meant as one."""
-        return not any(map(_LIKE_A_NUMBER.fullmatch, self.cells(column)))
+        return not any(map(LIKE_A_NUMBER.fullmatch, self.cells(column)))
 
     def flags(self, column: str) -> np.ndarray:
         """A column of true or false, yes or no, 1 or 0. Blank is false."""

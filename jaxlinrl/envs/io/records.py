@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl.envs.io.csv_tables import _LIKE_A_NUMBER, PLAIN, Sheet, _titles, natural_order
+from jaxlinrl.envs.io.csv_tables import LIKE_A_NUMBER, PLAIN, Sheet, as_titles, natural_order
 
 _MISSING = {"", "?", "-", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
 _ID_TITLE = re.compile(r"(.*_)?(id|uuid|index|idx)|id_.*|row|no\.?|#")
@@ -64,7 +64,7 @@ def read_records(contexts: Any, labels: Any, categorical: Any, ignore: Any) -> R
 def _listed(titles: Any) -> list[str]:
     if isinstance(titles, str):
         titles = titles.split(",")
-    return _titles([str(x).strip() for x in (titles if np.iterable(titles) else [titles])])
+    return as_titles([str(x).strip() for x in (titles if np.iterable(titles) else [titles])])
 
 
 def _split(contexts: Any, labels: Any, categorical: list[str]) -> tuple[Sheet, dict]:
@@ -119,7 +119,7 @@ def _cells(sheet: Sheet, title: str) -> np.ndarray:
 
 
 def _numerals(cells: Collection[str]) -> np.ndarray:
-    return np.array([bool(_LIKE_A_NUMBER.fullmatch(x.translate(PLAIN))) for x in cells], bool)
+    return np.array([bool(LIKE_A_NUMBER.fullmatch(x.translate(PLAIN))) for x in cells], bool)
 
 
 def _identifies(title: str, values: np.ndarray) -> bool:

@@ -90,12 +90,8 @@ def _play(group: Group, job: Job, seconds: float, keep_states: bool) -> Job:
         if stop == group.episodes:
             run = steps.result(batch, progress)
             named = {"regret": run.regret, "ok": run.ok, **run.diagnostics}
-            values = {
-                PROBED * (name in program_of(group).probed) + name: np.asarray(value)[
-                    : len(job.runs)
-                ]
-                for name, value in named.items()
-            }
+            probed, count = program_of(group).probed, len(job.runs)
+            values = {PROBED * (n in probed) + n: np.asarray(x)[:count] for n, x in named.items()}
         return dataclasses.replace(
             job,
             saved=[capture(progress, job.runs, group.points)] if values and keep_states else [],
