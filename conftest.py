@@ -10,8 +10,12 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("JAXLINRL_CACHE_DIR", os.path.join(tempfile.gettempdir(), "jaxlinrl-tests"))
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from hypothesis import settings
+
+import jaxlinrl as jl
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -21,6 +25,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 # A background job ignores Ctrl-C, and so would the commands that its tests start and interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(jax=jax, jl=jl, jnp=jnp, np=np)
 
 
 @pytest.fixture

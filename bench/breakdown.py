@@ -1,7 +1,7 @@
 """`python -m bench.breakdown`: where a default sweep's time goes, by leaving parts out."""
 
 import jaxlinrl as jl
-from jaxlinrl.benchmark.timing import seconds, spread
+from jaxlinrl.benchmark.timing import rate_summary, seconds
 
 
 def took(gamma: float, episodes: int) -> float:
@@ -10,7 +10,7 @@ def took(gamma: float, episodes: int) -> float:
         jl.sweep(agents, family, zeta=0.1, seeds=1536, episodes=episodes)
 
     sweep()
-    return spread([seconds(sweep) for _ in range(7)])["median"]
+    return rate_summary([seconds(sweep) for _ in range(7)])["median"]
 
 
 if __name__ == "__main__":

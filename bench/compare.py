@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxlinrl as jl
 from bench.cases import CASES, Case
-from jaxlinrl.benchmark.timing import in_new_process, machine, peak_bytes, spread
+from jaxlinrl.benchmark.timing import in_new_process, machine, peak_bytes, rate_summary
 
 HEADER = (
     "| case | runs × episodes | jaxlinrl, episodes per CPU second | peer | ratio (range) "
@@ -50,9 +50,9 @@ def compare(case: Case, repeats: int = 3) -> dict[str, Any]:
     times = np.array([(_timed(ours)[0], _timed(theirs)[0]) for _ in range(repeats)])
     rates = np.array([case.seeds, peer_seeds]) * case.episodes / times
     return {
-        "ours": spread(rates[:, 0].tolist()),
-        "theirs": spread(rates[:, 1].tolist()),
-        "ratio": spread((rates[:, 0] / rates[:, 1]).tolist()),
+        "ours": rate_summary(rates[:, 0].tolist()),
+        "theirs": rate_summary(rates[:, 1].tolist()),
+        "ratio": rate_summary((rates[:, 0] / rates[:, 1]).tolist()),
         "compile": max(first - np.median(times[:, 0]), 0),
         "equal": f"{equal.sum()}/{equal.size}",
         "peak_bytes": peak,

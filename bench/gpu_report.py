@@ -26,7 +26,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import jaxlinrl as jl
 from bench.gpu_hlo import CompiledText, Cost, Instruction
 from bench.gpu_trips import measure_trips, name_sites
-from jaxlinrl._base.jaxprs import equations
+from jaxlinrl.backends.jaxprs import equations
 from jaxlinrl.benchmark.workload import resolve
 
 _CARD = Path(__file__).with_name("gpu_h100.txtpb").read_text()

@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxlinrl as jl
 from jaxlinrl.backends.devices import worker_count
-from jaxlinrl.benchmark.timing import seconds, spread
+from jaxlinrl.benchmark.timing import rate_summary, seconds
 
 EPISODES, SEEDS = 1000, 1536
 HERE = Path(__file__).parent
@@ -41,7 +41,7 @@ def main() -> None:
         jl.sweep({"lsvi": jl.agents.LSVIUCB()}, family, zeta=0.1, seeds=SEEDS, episodes=EPISODES)
 
     sweep()
-    ours = spread([SEEDS * EPISODES / seconds(sweep) for _ in range(5)])["median"]
+    ours = rate_summary([SEEDS * EPISODES / seconds(sweep) for _ in range(5)])["median"]
     print(f"episodes/s: jaxlinrl {ours:,.0f}, rlberry {theirs:.1f}, ratio {ours / theirs:,.0f}")
 
 

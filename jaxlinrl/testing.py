@@ -13,7 +13,7 @@ from jaxlinrl._base.loops import repeat
 from jaxlinrl._base.numerics import as_real, cast_floats
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Episode, one_keeps, optional
-from jaxlinrl.backends import engine, kernel, simulate
+from jaxlinrl.backends import engine, native, simulate
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.envs import MDP, from_arrays
 from jaxlinrl.envs.checks import check_model
@@ -136,7 +136,9 @@ def _same_by_episode(first: Any, second: Any) -> np.ndarray:
 
 def _match(agent: Any, mdp: MDP, episodes: int) -> Match:
     points = jnp.array([episodes], jnp.int32)
-    return run.match_up(agent, mdp, run.survey(mdp, None), jax.random.key(0), episodes, points)
+    return run.match_up(
+        agent, mdp, run.solve_and_check(mdp, None), jax.random.key(0), episodes, points
+    )
 
 
 def _in_blocks(agent: Any, mdp: MDP, episodes: int) -> History | None:
@@ -267,4 +269,4 @@ def check_agent(agent: Any, mdp: MDP | None = None, episodes: int = 1000) -> lis
         play = functools.partial(simulate, episodes=episodes)
         jax.eval_shape(jax.vmap(play, (0, None, 0)), repeat(agent, 2), model, keys)
         jaxpr = jax.make_jaxpr(functools.partial(_play_on, episodes=episodes))(agent, model)
-        return sorted(kernel.obstacles(jaxpr))
+        return sorted(native.obstacles(jaxpr))

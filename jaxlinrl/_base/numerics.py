@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, unknown
+from jaxlinrl._base.types import Tree
 
 # pip never installs it, but a source tree may meet it.
 if jax.__version__ == "0.10.2":
@@ -18,8 +19,6 @@ if jax.__version__ == "0.10.2":
         "JAX 0.10.2 computes some large sums wrongly (jax-ml/jax#39103): "
         "pip install 'jax!=0.10.2' 'jaxlib!=0.10.2'."
     )
-
-Tree = TypeVar("Tree")
 
 HIGHEST = lax.Precision.HIGHEST
 PRECISIONS = ("float64", "float32")
@@ -55,17 +54,17 @@ def cast_floats(tree: Tree) -> Tree:
     )
 
 
-def tree_bytes(tree: Any) -> int:
+def tree_bytes(tree: object) -> int:
     """The size of a pytree of arrays, or of their shapes."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: object) -> bool:
     """Whether any leaf is a tracer, whose value cannot be inspected."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def keeping_digits(tree: Any) -> contextlib.AbstractContextManager:
+def keeping_digits(tree: object) -> contextlib.AbstractContextManager[object]:
     """A scope in which the concrete float64 arrays of `tree` stay float64."""
     wide = any(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(tree))
     return jax.enable_x64(True) if wide and not is_traced(tree) else contextlib.nullcontext()

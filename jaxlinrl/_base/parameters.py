@@ -7,13 +7,13 @@ import numbers
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlinrl._base.errors import InputError, unknown
+from jaxlinrl._base.errors import InputError, check_known, unknown
 
 _KINDS = {"bool": bool, "int": int, "float": float, "str": str}
 _BOUNDS = {
@@ -41,8 +41,7 @@ def parameter(
         choices: The strings that it may be.
         **bounds: Any of `above`, `at_least`, `below` and `at_most`.
     """
-    for name in bounds.keys() - _BOUNDS.keys():
-        raise unknown("bound", name, _BOUNDS)
+    check_known("bound", bounds, _BOUNDS)
     metadata = {"doc": doc, "static": static, "choices": choices, "bounds": bounds}
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -137,11 +136,19 @@ def build(cls: type, values: dict[str, Any]) -> Any:
     A file gives an array as a tuple, which becomes an array again.
     """
     fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
-    for name in values:
-        if name not in fields:
-            raise unknown(f"parameter of {cls.__name__}:", name, fields)
+    check_known(f"parameter of {cls.__name__}:", values, fields)
     for name, field in fields.items():
         if name not in values and field.default is field.default_factory is dataclasses.MISSING:
             raise InputError(f"{cls.__name__} has no default for {name}: give it a value.")
     listed = (name for name in values if type(values[name]) is tuple and _holds_array(fields[name]))
     return cls(**values | {name: np.asarray(values[name]) for name in listed})
+
+
+class Nominal(NamedTuple):
+    """A `reward_range` that gives way to a model's `published_range`.
+
+    It is for an algorithm that is run outside its assumption in a paper's own experiment.
+    """
+
+    low: float
+    high: float

@@ -12,7 +12,7 @@ import numpy as np
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import written_out
 from jaxlinrl._base.numerics import is_traced, real
-from jaxlinrl._base.shapes import check_shapes
+from jaxlinrl._base.types import check_shapes
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 

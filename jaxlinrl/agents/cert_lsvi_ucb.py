@@ -9,11 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlinrl._base.assumptions import Nominal
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.numerics import as_real
-from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl.agents.on_regression import SelectiveAgent
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.kernels import Decision, confidence_scales

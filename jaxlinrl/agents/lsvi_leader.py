@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlinrl._base.assumptions import Nominal
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.numerics import first_max
-from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl.agents.lsvi_ucb import scheduled
 from jaxlinrl.agents.on_regression import RegressionAgent
 from jaxlinrl.agents.protocol import Problem

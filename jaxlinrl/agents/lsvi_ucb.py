@@ -7,11 +7,10 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlinrl._base.assumptions import Nominal
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.numerics import as_real
-from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl.agents.on_regression import RegressionAgent
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.regressions import Design, Optimistic

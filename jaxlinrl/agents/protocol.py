@@ -1,16 +1,17 @@
 """What an agent must do."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from typing_extensions import TypeVar
 
 from jaxlinrl._base.classes import blank_apart
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.loops import repeat
-from jaxlinrl.kernels.problem import Episode, Problem, columns_of
-from jaxlinrl.kernels.simulator_problem import NeedsTableError, SimulatorProblem
+from jaxlinrl._base.types import PyTree
+from jaxlinrl.kernels.problem import Episode, NeedsTableError, Problem, SimulatorProblem, columns_of
 
 __all__ = [
     "Agent",
@@ -26,8 +27,11 @@ __all__ = [
     "stands_for",
 ]
 
+State = TypeVar("State", default=PyTree)
+Plan = TypeVar("Plan", default=PyTree)
 
-class Agent:
+
+class Agent(Generic[State, Plan]):
     """The base of an algorithm: a frozen dataclass of hyperparameters, registered as a pytree.
 
     `init`, `plan`, `act` and `update` are required; the rest have defaults. All but `check` are

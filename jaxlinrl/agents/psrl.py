@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlinrl._base.classes import register_apart
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage, forward, put, take
-from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import Sum, as_real, first_max, project, real
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl.agents.protocol import Agent, Episode, Problem

@@ -6,11 +6,10 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlinrl._base.assumptions import Nominal
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
-from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Design, Optimistic, Policy
 from jaxlinrl.regressions.switching import Growth

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import Blocks, Features, OneHot
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl.analysis.fits import Bounds, Clock, Fit, fit_maximum
 from jaxlinrl.analysis.rows import Rows, fit_rows

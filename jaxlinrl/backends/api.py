@@ -12,17 +12,17 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.classes import Classes
 from jaxlinrl._base.errors import InputError, unknown, whole_number
-from jaxlinrl._base.memory import check_fits
+from jaxlinrl._base.host import check_fits
 from jaxlinrl._base.numerics import is_float64, is_traced, real, tree_bytes
 from jaxlinrl.backends import engine
 from jaxlinrl.backends.forward_mode import forward_only
+from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.backends.precision import in_precision
-from jaxlinrl.backends.spreading import spread
 from jaxlinrl.simulation import (
+    Carry,
     Match,
     Model,
-    Progress,
     Run,
     Simulator,
     Watch,
@@ -51,13 +51,13 @@ class Options(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False)
-class Ongoing:
+class Progress:
     """A run between two episodes, as a pytree. Only `state` and `played` are public."""
 
     given: tuple[Any, Model, Array]
     """The agent, the model and the key."""
-    found: run.Survey
-    carried: Progress
+    found: run.Solved
+    carried: Carry
     options: Options = dataclasses.field(metadata={"static": True})
     points: bytes = dataclasses.field(metadata={"static": True})
     """Static, so that runs under `vmap` go on sharing them."""
@@ -123,26 +123,24 @@ def _within(options: Options, caller: bool, function: Callable[..., Tree], *argu
     return in_precision(options.x64, function, *arguments)
 
 
-def _match(given: tuple[Any, Model, Array], found: run.Survey, episodes: int, points: Any) -> Match:
+def _match(given: tuple[Any, Model, Array], found: run.Solved, episodes: int, points: Any) -> Match:
     return run.match_up(given[0], given[1], found, given[2], episodes, points)
 
 
 @jax.jit(static_argnums=(2, 3, 4))
 def _begin(
     given: Any, points: Array, options: Options, how: Settings, caller: bool
-) -> tuple[Any, run.Survey, Progress]:
-    def begin(
-        agent: Any, mdp: Model, key: Array, points: Array
-    ) -> tuple[Any, run.Survey, Progress]:
+) -> tuple[Any, run.Solved, Carry]:
+    def begin(agent: Any, mdp: Model, key: Array, points: Array) -> tuple[Any, run.Solved, Carry]:
         given = agent, widened(mdp), key
-        found = engine.survey(agent, given[1], how)
+        found = engine.solve_and_check(agent, given[1], how)
         match = _match(given, found, options.episodes, points)
         return given, found, engine.start(match, found, options.record, options.watch, how)
 
     return _within(options, caller, begin, *given, points)
 
 
-def _guarded(outcome: Run, progress: Progress, given: Any) -> Run:
+def _guarded(outcome: Run, progress: Carry, given: Any) -> Run:
     """The run, with no reverse-mode derivative of what its loops carried."""
     names = [*(progress.probed or ()), *["returns"] * (run.regret_kind(given[1]) != "exact")]
     probed = {name: outcome.diagnostics[name] for name in names}
@@ -213,7 +211,7 @@ def start(
     probe: Any = None,
     switches: bool = False,
     precision: Precision = "float64",
-) -> Ongoing:
+) -> Progress:
     """The run that `simulate` would play, before its first episode.
 
     It is a pytree for `advance`, `result` and `policy`, which are all pure. Its `state` is the
@@ -223,17 +221,17 @@ def start(
     with jax.enable_x64(is_float64(precision)):
         given, points, options = _checked(agent, mdp, key, episodes, record, at, loop, watch)
         given, found, carried = _begin(given, points, options, Settings.read(), caller)
-    return Ongoing(given, found, carried, options, points.tobytes())
+    return Progress(given, found, carried, options, points.tobytes())
 
 
 def _check_one(progress: Any) -> None:
-    if not isinstance(progress, Ongoing):
+    if not isinstance(progress, Progress):
         raise InputError(f"Expected what jaxlinrl.start returns, not a {type(progress).__name__}.")
     if np.ndim(progress.played):
         raise InputError("These are several runs, from vmap: call this under jax.vmap too.")
 
 
-def _step(function: Callable[..., Tree], progress: Ongoing, *arguments: Any) -> Tree:
+def _step(function: Callable[..., Tree], progress: Progress, *arguments: Any) -> Tree:
     """`function(progress, *arguments, how, caller)`, compiled, in the run's precision."""
     caller = jax.enable_x64.value
     with jax.enable_x64(progress.options.x64):
@@ -242,13 +240,13 @@ def _step(function: Callable[..., Tree], progress: Ongoing, *arguments: Any) -> 
 
 @jax.jit(static_argnums=(0, 1, 2))
 def _compiled_step(
-    function: Callable[..., Tree], how: Settings, caller: bool, progress: Ongoing, *arguments: Any
+    function: Callable[..., Tree], how: Settings, caller: bool, progress: Progress, *arguments: Any
 ) -> Tree:
     step = lambda *given: function(*given, how, caller)  # noqa: E731
     return _within(progress.options, caller, step, progress, *arguments)
 
 
-def _resumed(progress: Ongoing) -> Match:
+def _resumed(progress: Progress) -> Match:
     points = np.frombuffer(progress.points, np.int32)
     return _match(progress.given, progress.found, progress.options.episodes, points)
 
@@ -261,7 +259,7 @@ def _integer(name: str, value: Any, most: int | None = None) -> Any:
     return value
 
 
-def _advance(progress: Ongoing, count: Array, how: Settings, caller: bool) -> Progress:
+def _advance(progress: Progress, count: Array, how: Settings, caller: bool) -> Carry:
     episodes, _, plain, watch, *_ = progress.options
     most = min(episodes, jnp.iinfo(count.dtype).max)
     count = jnp.minimum(jnp.int32(jnp.clip(count, 0, most)), episodes - progress.played)
@@ -269,7 +267,7 @@ def _advance(progress: Ongoing, count: Array, how: Settings, caller: bool) -> Pr
     return engine.advance(_resumed(progress), progress.carried, stop, plain, watch, how)
 
 
-def advance(progress: Ongoing, episodes: ArrayLike) -> Ongoing:
+def advance(progress: Progress, episodes: ArrayLike) -> Progress:
     """The run after so many more episodes, or at its end. The count may be traced.
 
     Where a run pauses makes no difference to its trajectory.
@@ -280,7 +278,7 @@ def advance(progress: Ongoing, episodes: ArrayLike) -> Ongoing:
     return dataclasses.replace(progress, carried=_step(_advance, progress, count))
 
 
-def _result(progress: Ongoing, how: Settings, caller: bool) -> Run:
+def _result(progress: Progress, how: Settings, caller: bool) -> Run:
     match, carried, watch = _resumed(progress), progress.carried, progress.options.watch
     passed, tally = match.points <= progress.played, carried.tally
 
@@ -289,13 +287,13 @@ def _result(progress: Ongoing, how: Settings, caller: bool) -> Run:
 
     seen = engine.look(match, carried, watch, how) if watch.probes else None
     curve, probed = jax.tree.map(so_far, (tally.curve, carried.probed), (tally.total.value, seen))
-    carried = Progress(carried.state, tally._replace(curve=curve), probed)
+    carried = Carry(carried.state, tally._replace(curve=curve), probed)
     match = match._replace(points=so_far(match.points, progress.played))
     outcome = engine.result(match, progress.found, carried, how)
     return _narrowed(_guarded(outcome, carried, progress.given), caller)
 
 
-def result(progress: Ongoing) -> Run:
+def result(progress: Progress) -> Run:
     """The run so far, in the shapes of `simulate`'s.
 
     Report points that lie ahead stand at the present episode, so `regret[-1]` is the regret so
@@ -305,13 +303,13 @@ def result(progress: Ongoing) -> Run:
     return _step(_result, progress)
 
 
-def _policy(progress: Ongoing, start: Array | None, how: Settings, caller: bool) -> Array:
+def _policy(progress: Progress, start: Array | None, how: Settings, caller: bool) -> Array:
     carried = progress.carried._replace(probed=None)
     start = None if start is None else jnp.int32(start)
-    return spread(how, probes.next_policy, _resumed(progress), carried, start)
+    return over_runs(how, probes.next_policy, _resumed(progress), carried, start)
 
 
-def policy(progress: Ongoing, start: ArrayLike | None = None) -> Array:
+def policy(progress: Progress, start: ArrayLike | None = None) -> Array:
     """`[H, S]`, the actions of the next episode.
 
     An agent such as ELEANOR has a plan for each start state. This gives the one for `start`, or by

@@ -16,7 +16,7 @@ from jaxlinrl._base.classes import Classes
 from jaxlinrl._base.numerics import real, tree_bytes
 from jaxlinrl.backends import devices, engine
 from jaxlinrl.backends.paths import LANES, Settings
-from jaxlinrl.simulation import Match, Model, Progress, Run, Watch, run
+from jaxlinrl.simulation import Carry, Match, Model, Run, Watch, run
 from jaxlinrl.simulation.programs import edits
 
 # Before compilation, a batch is taken to need this many times its models and states.
@@ -32,16 +32,16 @@ class Batch(NamedTuple):
     agents: Any
     keys: Array
     """Each the key that `simulate` would be given."""
-    model: tuple[Model, run.Survey | None]
+    model: tuple[Model, run.Solved | None]
 
 
 class Steps(NamedTuple):
     """The compiled steps at one width."""
 
-    start: Callable[[Batch], tuple[run.Survey, Progress]]
-    advance: Callable[[Batch, Progress, Any], Progress]
+    start: Callable[[Batch], tuple[run.Solved, Carry]]
+    advance: Callable[[Batch, Carry, Any], Carry]
     """Plays each run up to its own stop `[W]`."""
-    result: Callable[[Batch, Progress], Run]
+    result: Callable[[Batch, Carry], Run]
     memory: int
     """The bytes that the batch needs at most, by the compiler's account."""
 
@@ -64,15 +64,15 @@ class BatchProgram:
         def match(batch: Batch) -> Match:
             return run.match_up(batch.agents, *batch.model, batch.keys, episodes, reports)  # type: ignore[arg-type]
 
-        def start(batch: Batch) -> tuple[run.Survey, Progress]:
-            found = engine.survey(batch.agents, batch.model[0], how)
+        def start(batch: Batch) -> tuple[run.Solved, Carry]:
+            found = engine.solve_and_check(batch.agents, batch.model[0], how)
             ready = match(batch._replace(model=(batch.model[0], found)))
             return found, engine.start(ready, found, False, watch, how)
 
-        def advance(batch: Batch, progress: Progress, stop: Array) -> Progress:
+        def advance(batch: Batch, progress: Carry, stop: Array) -> Carry:
             return engine.advance(match(batch), progress, stop, False, watch, how)
 
-        def result(batch: Batch, progress: Progress) -> Run:
+        def result(batch: Batch, progress: Carry) -> Run:
             return engine.result(match(batch), batch.model[1], progress, how)  # type: ignore[arg-type]
 
         self._one = Batch(agent, jax.eval_shape(jax.random.key, 0), (mdp, None))

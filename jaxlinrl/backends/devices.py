@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlinrl._base.host import free_host_bytes, usable_cores
-from jaxlinrl.backends.kernel import batch_options
+from jaxlinrl.backends.native import batch_options
 
 # More than this in one batch only makes a CPU's caches miss.
 _CPU_BATCH_BYTES, _PER_SHARED_BYTE = 128e6, 10

@@ -10,35 +10,37 @@ from jax import Array, lax
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.loops import put, take
+from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
-from jaxlinrl.backends.spreading import spread
-from jaxlinrl.simulation import Match, Model, Progress, Run, Watch, optional, probes, run
+from jaxlinrl.simulation import Carry, Match, Model, Run, Watch, optional, probes, run
 
 
-def survey(agent: Any, mdp: Model, how: Settings) -> run.Survey:
+def solve_and_check(agent: Any, mdp: Model, how: Settings) -> run.Solved:
     """The model solved, and checked against the agent's assumptions."""
     reward_range = optional(agent, "reward_range")
     if mdp.states is None:  # there is nothing to solve
-        return run.survey(mdp, reward_range)
-    return spread(how, functools.partial(run.survey, reward_range=reward_range), mdp)
+        return run.solve_and_check(mdp, reward_range)
+    return over_runs(how, functools.partial(run.solve_and_check, reward_range=reward_range), mdp)
 
 
-def start(match: Match, found: run.Survey, record: bool, watch: Watch, how: Settings) -> Progress:
+def start(match: Match, found: run.Solved, record: bool, watch: Watch, how: Settings) -> Carry:
     """A run before its first episode."""
-    return spread(how, functools.partial(run.start, record=record, watch=watch), match, found.gap)
+    return over_runs(
+        how, functools.partial(run.start, record=record, watch=watch), match, found.gap
+    )
 
 
-def _play(match: Match, progress: Progress, stop: Array, plain: bool, how: Settings) -> Progress:
+def _play(match: Match, progress: Carry, stop: Array, plain: bool, how: Settings) -> Carry:
     events = run.has_events(match.agent, match.world.mdp) and not plain
     step = functools.partial(run.advance, events=events)
     with jax.named_scope("episodes"):
-        return spread(how, step, match, progress, stop, abreast=step, even=not events)
+        return over_runs(how, step, match, progress, stop, abreast=step, even=not events)
 
 
-def look(match: Match, progress: Progress, watch: Watch, how: Settings) -> dict[str, Array]:
+def look(match: Match, progress: Carry, watch: Watch, how: Settings) -> dict[str, Array]:
     """What the probes see now. They are compiled apart, so they cannot slow the episodes."""
     step = functools.partial(probes.look, probes=watch.probes)
-    return spread(how, step, match, progress._replace(probed=None))
+    return over_runs(how, step, match, progress._replace(probed=None))
 
 
 @jax.custom_batching.custom_vmap
@@ -53,13 +55,13 @@ def _least_of_batch(size: int, mapped: list[bool], numbers: Array) -> tuple[Arra
 
 
 def advance(
-    match: Match, progress: Progress, stop: Array, plain: bool, watch: Watch, how: Settings
-) -> Progress:
+    match: Match, progress: Carry, stop: Array, plain: bool, watch: Watch, how: Settings
+) -> Carry:
     """The run after episode `stop`. If `plain`, it replans in every episode."""
     if not watch.probes:
         return _play(match, progress, stop, plain, how)
 
-    def to_point(slot: Array, before: Progress) -> Progress:
+    def to_point(slot: Array, before: Carry) -> Carry:
         point = take(match.points, slot)
         after = _play(match, before._replace(probed=None), jnp.minimum(point, stop), plain, how)
         due = (before.tally.played < point) & (point <= stop)
@@ -71,9 +73,9 @@ def advance(
     return lax.fori_loop(_least(progress.tally.reported), last + 1, to_point, progress)
 
 
-def result(match: Match, found: run.Survey, progress: Progress, how: Settings) -> Run:
+def result(match: Match, found: run.Solved, progress: Carry, how: Settings) -> Run:
     """The run, at the report points that it has passed."""
-    fault, diagnostics = spread(
+    fault, diagnostics = over_runs(
         how, run.judge, match, progress._replace(probed=None), abreast=run.judge
     )
     tally, probed = progress.tally, progress.probed or {}

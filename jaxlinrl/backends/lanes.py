@@ -17,9 +17,9 @@ from jax import Array, lax
 from jax.extend.core import Literal
 
 from jaxlinrl._base.hints import kept
-from jaxlinrl._base.jaxprs import idle_places, inner, opened, passed_on, scan_counts, shapes
 from jaxlinrl._base.loops import rarely
 from jaxlinrl.backends import lane_rules, plain_loops
+from jaxlinrl.backends.jaxprs import idle_places, inner, opened, passed_on, scan_counts, shapes
 from jaxlinrl.backends.lane_indexing import Value, widen
 
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")

@@ -21,13 +21,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.jaxprs import equations, evaluate, opened, rewritten, size
 from jaxlinrl._base.loops import forward, put, take
-from jaxlinrl.backends import kernel, plain_loops
+from jaxlinrl.backends import native, plain_loops
+from jaxlinrl.backends.jaxprs import equations, evaluate, opened, rewritten, size
 from jaxlinrl.backends.lane_indexing import Value
 from jaxlinrl.backends.lanes import Lanes
 from jaxlinrl.backends.reductions import REDUCTIONS
-from jaxlinrl.simulation import Abreast
+from jaxlinrl.simulation import Lockstep
 
 # The `_heft` of the largest operation that suits a kernel.
 _SMALL = 2**20
@@ -40,7 +40,7 @@ _SHARED_ENTRIES, _FEWEST_SHARING = 2**17, 6
 # An axis this long fills the vector units by itself.
 _LONG = 32
 # A GPU pays for each pass, and for asking its host whether a loop goes on.
-_ON_CPU, _ON_GPU = Abreast(block=16, passes=1), Abreast(block=30, passes=8)
+_ON_CPU, _ON_GPU = Lockstep(block=16, passes=1), Lockstep(block=30, passes=8)
 
 
 class Settings(NamedTuple):
@@ -60,7 +60,7 @@ class Settings(NamedTuple):
             )
         return cls(os.environ.get("JAXLINRL_ONE_KERNEL", "1"), int(block) if block else None)
 
-    def abreast(self, on_cpu: bool) -> Abreast:
+    def abreast(self, on_cpu: bool) -> Lockstep:
         usual = _ON_CPU if on_cpu else _ON_GPU
         return usual._replace(block=self.block or usual.block)
 
@@ -70,7 +70,7 @@ class Work:
     """What one run does, traced."""
 
     alone: Any
-    abreast: Callable[[Abreast], Any]
+    abreast: Callable[[Lockstep], Any]
     even: bool
     x64: bool
     how: Settings
@@ -206,11 +206,11 @@ def _choose(work: Work, axes: Axes, on_cpu: bool, split: bool) -> Callable[..., 
     manner = work.how.abreast(on_cpu)
     if on_cpu and work.how.kernel != "0" and not split:
         small = _heft(work.alone) <= _SMALL
-        if small and kernel.works() and not kernel.obstacles(work.alone):
+        if small and native.works() and not native.obstacles(work.alone):
             if (lanes := _lanes_in_kernel(work, runs)) > 1:
                 jaxpr = work.abreast(manner)
-                return kernel.fused(functools.partial(_abreast, jaxpr, Lanes(lanes, True), axes))
-            return kernel.fused(functools.partial(_one_by_one, work.alone, axes))
+                return native.fused(functools.partial(_abreast, jaxpr, Lanes(lanes, True), axes))
+            return native.fused(functools.partial(_one_by_one, work.alone, axes))
         if runs == 1 or not (small or _gains_by_sharing(work, axes)):
             jaxpr = rewritten(work.alone, plain_loops.OUTSIDE_KERNEL)
             return functools.partial(_one_by_one, jaxpr, axes)

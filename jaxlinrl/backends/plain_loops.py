@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlinrl._base.jaxprs import Rule, evaluate, idle_places, opened, size
 from jaxlinrl._base.loops import rarely
 from jaxlinrl._base.numerics import SHORT_REDUCTION
+from jaxlinrl.backends.jaxprs import Rule, evaluate, idle_places, opened, size
 from jaxlinrl.backends.reductions import REDUCTIONS
 
 _MOST_UNROLLED = 3

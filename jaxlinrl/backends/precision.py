@@ -15,8 +15,8 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxlinrl._base.jaxprs import evaluate, opened
 from jaxlinrl.backends.forward_mode import refuse_reverse
+from jaxlinrl.backends.jaxprs import evaluate, opened
 
 Tree = TypeVar("Tree")
 

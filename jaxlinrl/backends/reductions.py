@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlinrl._base.hints import kept
-from jaxlinrl._base.jaxprs import Rule
 from jaxlinrl._base.numerics import SHORT_REDUCTION
+from jaxlinrl.backends.jaxprs import Rule
 
 # Spelled so that XLA does not take them for its libraries' reductions. All pass a NaN on.
 _REDUCERS: dict[str, tuple[float, Callable[[Array, Array], Array]]] = {

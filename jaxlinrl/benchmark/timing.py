@@ -32,7 +32,7 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def spread(rates: list[float]) -> dict[str, float]:
+def rate_summary(rates: list[float]) -> dict[str, float]:
     """The median and the extremes."""
     return {"median": statistics.median(rates), "min": min(rates), "max": max(rates)}
 
@@ -152,7 +152,7 @@ def measure(
     return {
         "sizes": f"S={mdp.states} A={mdp.actions} H={mdp.horizon} d={mdp.dim}",
         "runs": runs,
-        "episodes_per_second": spread([runs * episodes / each for each in times]),
+        "episodes_per_second": rate_summary([runs * episodes / each for each in times]),
         "compile_seconds": first - took,
         "peak_bytes": peak,
         "ok_runs": len(regret),

@@ -106,7 +106,7 @@ def _speed(found: dict[str, Any]) -> list[str]:
 
 
 def _print_agents(agents: dict[str, dict[str, Any]]) -> None:
-    from jaxlinrl._base.memory import format_bytes
+    from jaxlinrl._base.host import format_bytes
 
     rows = [["agent", "model", "runs", "episodes/s", "range", "compile (s)", "peak memory"]]
     for name, found in agents.items():

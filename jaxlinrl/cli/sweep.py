@@ -10,8 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.packages import require
+from jaxlinrl._base.errors import InputError, require
 from jaxlinrl.cli.declarations import (
     AgentFlag,
     BudgetFlag,
@@ -152,7 +151,7 @@ def _connect(address: str | None) -> Iterator[Any]:
 def _preview(
     arguments: dict[str, Any], batch_size: int | None, shard: str | None, keep: bool, out: Path
 ) -> None:
-    from jaxlinrl._base.memory import format_bytes
+    from jaxlinrl._base.host import format_bytes
     from jaxlinrl.sweeps.share import Share
     from jaxlinrl.sweeps.spec.experiment import Experiment
 

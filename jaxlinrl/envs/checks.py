@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlinrl._base.assumptions import Nominal
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.numerics import is_traced
+from jaxlinrl._base.parameters import Nominal
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Sparse

@@ -14,7 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, project
 from jaxlinrl.envs.inputs import real_array
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import real_array

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.bits import to_normal, to_uniform
 from jaxlinrl._base.feature_forms import Blocks, Features, OneHot, written_out
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage
-from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import as_real, keeping_digits
 from jaxlinrl.envs.transitions import Transitions
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlinrl._base.host import check_fits
 from jaxlinrl._base.loops import at_stage
-from jaxlinrl._base.memory import check_fits
 from jaxlinrl._base.numerics import as_real, at_least, cast_floats, real
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.mdp import MDP

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, keeping_digits, tolerance
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import keeping_float64, own_copy, per_pair, real_array

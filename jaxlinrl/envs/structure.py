@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlinrl._base.feature_forms import Blocks, OneHot, with_structure
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced, keeping_digits
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense, Sparse

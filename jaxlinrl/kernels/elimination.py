@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import at_most, take
 from jaxlinrl._base.numerics import as_real, at_least, first_max, project, real, tolerance
-from jaxlinrl._base.shapes import check_shapes
+from jaxlinrl._base.types import check_shapes
 from jaxlinrl.kernels.rounding import quadratic_widths
 
 _OVER, _REFUTED, _UNCERTAIN, _PASSED = 0.0, 1.0, 2.0, 3.0

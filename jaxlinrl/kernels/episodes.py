@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.numerics import as_real
-from jaxlinrl._base.shapes import check_shapes
+from jaxlinrl._base.types import check_shapes
 from jaxlinrl.kernels.problem import Episode, Problem
 from jaxlinrl.kernels.ridge import RidgeFit, ridge_update
 

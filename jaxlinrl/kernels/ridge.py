@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.loops import forward, take
 from jaxlinrl._base.numerics import HIGHEST, Sum, as_real, combine, project, real
-from jaxlinrl._base.shapes import check_shapes
+from jaxlinrl._base.types import check_shapes
 
 
 class RidgeFit(NamedTuple):

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlinrl._base.hints import kept
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import gathered, put, take, when
-from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import Sum, combine, real
 
 Tree = TypeVar("Tree")

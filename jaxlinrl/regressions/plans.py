@@ -1,7 +1,7 @@
 """What value iteration gives: a policy, with the rest of what its rule says."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Generic
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ from jaxlinrl._base.loops import each_stage, take
 from jaxlinrl.kernels.problem import Episode, Problem
 from jaxlinrl.regressions.design import Context, Design
 from jaxlinrl.regressions.representation import Fits
-from jaxlinrl.regressions.rules import Estimates, Rule
+from jaxlinrl.regressions.rules import Decided, Estimates, Rule
 
 
 @dataclasses.dataclass(frozen=True)
-class Policy:
+class Policy(Generic[Decided]):
     """A rule's decisions on a regression's estimates, as a pytree."""
 
     rule: Rule

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,14 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.hints import kept
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import take
-from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import as_real, project
-from jaxlinrl._base.shapes import check_shapes
+from jaxlinrl._base.types import check_shapes
 from jaxlinrl.kernels.determinants import root_log_det
 from jaxlinrl.kernels.induction import backward_induction, later_values
 from jaxlinrl.kernels.optimism.program import OptimisticPlan
-from jaxlinrl.kernels.problem import Episode, Problem
-from jaxlinrl.kernels.simulator_problem import times
+from jaxlinrl.kernels.problem import Episode, Problem, times
 from jaxlinrl.regressions.dense import DenseFits
 from jaxlinrl.regressions.design import NEVER, Context, Design
 from jaxlinrl.regressions.ellipsoids import most_optimistic
@@ -30,7 +29,7 @@ from jaxlinrl.regressions.indexed import IndexedFits
 from jaxlinrl.regressions.memo import Memo
 from jaxlinrl.regressions.plans import OnDemand, Policy, Tabulated
 from jaxlinrl.regressions.representation import Fits, Wants
-from jaxlinrl.regressions.rules import Estimates, Habits, Reader, Rule, as_pytree
+from jaxlinrl.regressions.rules import Decided, Estimates, Habits, Reader, Rule, as_pytree
 from jaxlinrl.regressions.stacked import BlockFits, MapFits
 from jaxlinrl.regressions.support import PAGE
 from jaxlinrl.regressions.visited import VisitedFits
@@ -41,7 +40,7 @@ _MOST_TABULATED_CONTEXTS = 64
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class Regression:
+class Regression(Generic[Decided]):
     """Ridge regressions of r + V(s') on φ(s, a), one for each stage and group of samples.
 
     Make one with `regression`. It is a pytree of fixed shapes, so it can be an agent's state, and

@@ -8,12 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
+from typing_extensions import TypeVar
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.numerics import first_max, real
+from jaxlinrl._base.types import PyTree
 from jaxlinrl.regressions.design import Context
 
+Decided = TypeVar("Decided", covariant=True, default=PyTree)
+"""A rule's decision."""
 Reader = Callable[..., Array]
 """From a group's number, which is 0 by default, to a number for each action and state."""
 
@@ -46,7 +50,7 @@ class Estimates(NamedTuple):
         return cls(means, widths, shape, jnp.int32(stage), opened, design.scales[:count])
 
 
-class Rule(Protocol):
+class Rule(Protocol[Decided]):
     """A function from `Estimates` to a decision in each of those states.
 
     A decision is a named tuple of arrays with the states' shape. It starts with `value`, which is
@@ -57,7 +61,7 @@ class Rule(Protocol):
     `jax.tree_util.Partial`. That is how a regression sees that its last plan is out of date.
     """
 
-    def __call__(self, estimates: Estimates, /) -> Any:
+    def __call__(self, estimates: Estimates, /) -> Decided:
         """The decisions."""
 
 

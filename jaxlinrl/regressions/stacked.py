@@ -11,8 +11,7 @@ from jax.tree_util import Partial
 
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.feature_forms import written_out
-from jaxlinrl.kernels.problem import Episode, Problem, columns_of
-from jaxlinrl.kernels.simulator_problem import SimulatorProblem
+from jaxlinrl.kernels.problem import Episode, Problem, SimulatorProblem, columns_of
 from jaxlinrl.regressions.design import Context
 from jaxlinrl.regressions.representation import Fits
 from jaxlinrl.regressions.rules import Reader

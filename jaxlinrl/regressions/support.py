@@ -30,7 +30,7 @@ def rows_along(problem: Problem, episode: Episode) -> Array:
     return each_stage(problem.horizon, lambda h: problem.rows_at(h, take(episode.states, h)))
 
 
-class Support(NamedTuple):
+class VisitedStates(NamedTuple):
     """Every episode's features and actions, in N pages. Stage h + 1's states are h's next ones."""
 
     columns: Array
@@ -39,7 +39,7 @@ class Support(NamedTuple):
     """`[H, N, PAGE]` int32, or −1 in an empty slot."""
 
     @classmethod
-    def empty(cls, problem: Problem) -> "Support":
+    def empty(cls, problem: Problem) -> "VisitedStates":
         pages = problem.horizon, -(-problem.episodes // PAGE)
         rows = problem.actions // problem.blocks, problem.dim // problem.blocks
         columns = jnp.zeros((*pages, *rows, PAGE), real())

@@ -17,14 +17,13 @@ from jax import Array, lax
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import backward, forward, put, rarely, repeat, take, when
 from jaxlinrl._base.numerics import MOST_CANCELLED, Sum, as_real, combine, project, real
-from jaxlinrl.kernels.problem import Episode
+from jaxlinrl.kernels.problem import Episode, times
 from jaxlinrl.kernels.ridge import ridge_init
-from jaxlinrl.kernels.simulator_problem import times
 from jaxlinrl.regressions.design import Context
 from jaxlinrl.regressions.representation import Fits, Wants
 from jaxlinrl.regressions.rounded import Inverted, downdate, groups_healthy
 from jaxlinrl.regressions.rules import Reader
-from jaxlinrl.regressions.support import Support, noted, over_pages, played, rows_along
+from jaxlinrl.regressions.support import VisitedStates, noted, over_pages, played, rows_along
 
 Values = Callable[[Array, tuple[Reader, Reader], Array], Array]
 """V `[PAGE]` of a page of states, from their stage, readers and features `[R, m, PAGE]`."""
@@ -42,7 +41,7 @@ class VisitedFits(Fits):
     """`[H, P, B]`, fitted to the rewards; after `planned`, to the whole targets."""
     rounded: Array | None
     """`[H, P, B, m, m]`: the rounded inverses, if there is a grid."""
-    support: Support | None
+    support: VisitedStates | None
     """None in a bandit, and in a plan."""
     shares: Array | None
     """`[H, N, P, PAGE]`, each sample's weight in each group."""
@@ -60,7 +59,7 @@ class VisitedFits(Fits):
             rounded = repeat(repeat(rounded, problem.blocks).swapaxes(0, 1), problem.horizon)
         if problem.horizon == 1:
             return cls(inverted, rounded, None, None, None)
-        support, kept = Support.empty(problem), wants.widths and not wants.lazy
+        support, kept = VisitedStates.empty(problem), wants.widths and not wants.lazy
         squares = support.zeros(design.groups, problem.actions) if kept else None
         return cls(inverted, rounded, support, support.zeros(design.groups), squares)
 
@@ -69,7 +68,9 @@ class VisitedFits(Fits):
         shares = jnp.ones(problem.horizon, real()) if weights is None else as_real(weights)
         support, readable = self.support, context.readable()
         if support is not None:
-            support = Support(*map(noted, support, (rows, episode.actions), (earlier, earlier)))
+            support = VisitedStates(
+                *map(noted, support, (rows, episode.actions), (earlier, earlier))
+            )
 
         def step(stage: Array, fits: Self) -> Self:
             own, a, reward, group, weight = take(
@@ -221,7 +222,7 @@ def _shrunk(root: Array, features: Array, weight: Array) -> Callable[[Array, Arr
 
 
 def _changed(
-    squares: Array, support: Support, episodes: Array, change: Callable, *place: Any
+    squares: Array, support: VisitedStates, episodes: Array, change: Callable, *place: Any
 ) -> Array:
     """With `change(old, features)` for the actions of one stage, group and block."""
     stage, group, block = place

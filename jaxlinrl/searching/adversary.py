@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl._base.memory import check_fits
+from jaxlinrl._base.host import check_fits
 from jaxlinrl.agents.boundary import check_agent_type
 from jaxlinrl.envs import MDP, LinearSpace, load_model, save_model
 from jaxlinrl.envs.checks import check_zeta

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlinrl._base.packages import require
+from jaxlinrl._base.errors import require
 
 WIDTH = 8
 """Points in a round."""

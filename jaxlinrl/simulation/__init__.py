@@ -6,19 +6,19 @@ from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.widening import widened
-from jaxlinrl.simulation.match import Match, Progress
-from jaxlinrl.simulation.play import Abreast
+from jaxlinrl.simulation.match import Carry, Match
+from jaxlinrl.simulation.play import Lockstep
 from jaxlinrl.simulation.probes import Watch
 from jaxlinrl.simulation.run import Run
 from jaxlinrl.simulation.tally import History
 
 __all__ = [
     "MDP",
-    "Abreast",
+    "Carry",
     "History",
+    "Lockstep",
     "Match",
     "Model",
-    "Progress",
     "Run",
     "Simulator",
     "Watch",

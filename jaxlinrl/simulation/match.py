@@ -12,10 +12,10 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl.agents.protocol import Episode, Problem, optional, stands_for
 from jaxlinrl.simulation.tally import Outcome, Tally
-from jaxlinrl.simulation.world import Luck, Policy
+from jaxlinrl.simulation.world import Noise, Policy
 
 
-class Progress(NamedTuple):
+class Carry(NamedTuple):
     """All that a run carries from one episode to the next."""
 
     state: Any
@@ -58,7 +58,7 @@ class Match(NamedTuple):
         states = jnp.arange(self.problem.states, dtype=jnp.int32)
         return jax.vmap(jax.vmap(self.policy(plan), (None, 0)), (0, None))(stages, states)
 
-    def play(self, plan: Any, luck: Luck, regret: Array | None = None) -> Outcome:
+    def play(self, plan: Any, luck: Noise, regret: Array | None = None) -> Outcome:
         """One episode. `regret`, if given, is the plan's from its start."""
         return self.assess(plan, self.world.play(self.policy(plan), luck), luck.start, regret)
 
@@ -71,15 +71,15 @@ class Match(NamedTuple):
         optimistic = at_least(estimate, best - slack)
         return Outcome(episode, regret, estimate, optimistic)
 
-    def learn(self, state: Any, tally: Tally, plan: Any, episode: Episode) -> Progress:
+    def learn(self, state: Any, tally: Tally, plan: Any, episode: Episode) -> Carry:
         """After the last episode of a plan, which `tally` holds already."""
         if tally.switches is not None:
             tally = tally._replace(switches=tally.switches.after(self.table(plan)))
         if tally.judged is not None:
             tally = tally._replace(judged=tally.judged.anew())
-        return Progress(self.agent.update(self.problem, state, plan, episode), tally)
+        return Carry(self.agent.update(self.problem, state, plan, episode), tally)
 
-    def lasting_plan(self, progress: Progress) -> tuple[Any, Array | None]:
+    def lasting_plan(self, progress: Carry) -> tuple[Any, Array | None]:
         """A plan that ignores the start state, and its `losses` if episodes will need them."""
         plan = self.plan(progress.state, progress.tally.played + 1, jnp.int32(0))
         whole = self.problem.horizon > 1 and not self.world.is_certain
@@ -87,7 +87,7 @@ class Match(NamedTuple):
         return plan, self.world.losses(self.policy(plan)) if needed else None
 
     def booked(
-        self, tally: Tally, plan: Any, luck: Luck, losses: Array | None
+        self, tally: Tally, plan: Any, luck: Noise, losses: Array | None
     ) -> tuple[Tally, Episode]:
         """Play one episode, and add it to the tally."""
         policy = self.policy(plan)
@@ -103,10 +103,10 @@ class Match(NamedTuple):
             regret = jnp.where(fault == 0, self.world.regret(episode), jnp.nan)
         return tally.add(self.points, self.assess(plan, episode, luck.start, regret)), episode
 
-    def luck_after(self, played: Array, count: int) -> Luck:
+    def luck_after(self, played: Array, count: int) -> Noise:
         return self.world.luck(self.seed, played + jnp.arange(1, count + 1, dtype=jnp.int32))
 
-    def episode(self, progress: Progress, luck: Luck) -> Progress:
+    def episode(self, progress: Carry, luck: Noise) -> Carry:
         """Plan, play and learn."""
         plan = self.plan(progress.state, luck.number, luck.start)
         tally, episode = self.booked(progress.tally, plan, luck, None)

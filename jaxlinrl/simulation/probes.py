@@ -11,7 +11,7 @@ from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl.agents.protocol import optional
-from jaxlinrl.simulation.match import Match, Progress
+from jaxlinrl.simulation.match import Carry, Match
 
 Probe = str | Callable[[Any, Any], Any]
 """A name that the agent offers, or a function of its state and plan."""
@@ -38,14 +38,14 @@ class Watch(NamedTuple):
         return cls(tuple(dict.fromkeys(probes)), bool(switches))
 
 
-def _next_plan(match: Match, progress: Progress, start: Array | None = None) -> tuple[Array, Any]:
+def _next_plan(match: Match, progress: Carry, start: Array | None = None) -> tuple[Array, Any]:
     """The next episode's start, unless another is given, and its plan."""
     luck = take(match.luck_after(progress.tally.played, 1), 0)
     start = luck.start if start is None else start
     return start, match.plan(progress.state, luck.number, start)
 
 
-def next_policy(match: Match, progress: Progress, start: Array | None = None) -> Array:
+def next_policy(match: Match, progress: Carry, start: Array | None = None) -> Array:
     """`[H, S]`, the next episode's actions. In a bandit each context's is planned for it."""
     if start is None and match.problem.horizon == 1 and optional(match.agent, "uses_start"):
 
@@ -56,7 +56,7 @@ def next_policy(match: Match, progress: Progress, start: Array | None = None) ->
     return match.table(_next_plan(match, progress, start)[1])
 
 
-def offered(match: Match, progress: Progress) -> dict[str, Array]:
+def offered(match: Match, progress: Carry) -> dict[str, Array]:
     """All that can be probed by name. What is not used is not computed."""
     start, plan = _next_plan(match, progress)
     named = {"policy": next_policy(match, progress)} if match.problem.tabular else {}
@@ -65,7 +65,7 @@ def offered(match: Match, progress: Progress) -> dict[str, Array]:
     return named | optional(match.agent, "internals")(match.problem, progress.state, plan)
 
 
-def look(match: Match, progress: Progress, probes: tuple[Probe, ...]) -> dict[str, Array]:
+def look(match: Match, progress: Carry, probes: tuple[Probe, ...]) -> dict[str, Array]:
     """What the probes see between two episodes: the state, and the plan for the second."""
     named = offered(match, progress) if any(isinstance(each, str) for each in probes) else {}
     seen: dict[str, Array] = {}

@@ -120,7 +120,7 @@ def _model_program(model: Any) -> Any:
 def _agent_program(episodes: int, watched: tuple, agent: Any, model: Model) -> Any:
     """One episode by each method that a run may call, and the judging of it."""
     model = cast_floats(model)
-    found, points = run.survey(model, None), jnp.ones(1, jnp.int32)
+    found, points = run.solve_and_check(model, None), jnp.ones(1, jnp.int32)
     match = run.match_up(agent, model, found, jax.random.key(0), episodes, points)
     first, luck = run.start(match, found.gap), take(match.luck_after(jnp.int32(0), 1), 0)
     plan = match.plan(first.state, luck.number, luck.start)

@@ -1,4 +1,4 @@
-"""One run of an agent against a model, as pure steps: `survey`, `start`, `advance`, `judge`.
+"""One run, as pure steps: `solve_and_check`, `start`, `advance` and `judge`.
 
 Each does its work once, and `backends` decides how many runs go through it at a time.
 """
@@ -15,8 +15,8 @@ from jax import Array, lax
 from jaxlinrl._base.bits import with_parity
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault, in_words
+from jaxlinrl._base.host import check_fits
 from jaxlinrl._base.loops import repeat, take, when
-from jaxlinrl._base.memory import check_fits
 from jaxlinrl._base.numerics import as_real, cast_floats, project, tree_bytes
 from jaxlinrl._base.parameters import within_bounds
 from jaxlinrl.agents.protocol import (
@@ -34,8 +34,8 @@ from jaxlinrl.envs.planning import check_solvable, least_gap, optimal_q, resolve
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Sparse
 from jaxlinrl.simulation import play
-from jaxlinrl.simulation.match import Match, Progress
-from jaxlinrl.simulation.play import Abreast
+from jaxlinrl.simulation.match import Carry, Match
+from jaxlinrl.simulation.play import Lockstep
 from jaxlinrl.simulation.probes import Watch, look
 from jaxlinrl.simulation.sampler import Sampler
 from jaxlinrl.simulation.tally import NEVER, History, Switches, Tally
@@ -62,7 +62,7 @@ class Run(NamedTuple):
         return in_words(int(np.bitwise_or.reduce(np.ravel(self.diagnostics["fault"]))))
 
 
-class Survey(NamedTuple):
+class Solved(NamedTuple):
     """What depends on the model alone, and so is found once for all runs that share it."""
 
     world: Any
@@ -71,15 +71,15 @@ class Survey(NamedTuple):
     fault: Array
 
 
-def survey(mdp: Model, reward_range: tuple[float, float] | None) -> Survey:
+def solve_and_check(mdp: Model, reward_range: tuple[float, float] | None) -> Solved:
     """Solve and check a model in the working precision."""
     if isinstance(mdp, Simulator):  # which is checked as it is played
         bounds = None if reward_range is None else as_real(jnp.array(reward_range))
-        return Survey(Sampler(None, bounds), None, as_real(jnp.nan), jnp.int32(0))  # type: ignore[arg-type]
+        return Solved(Sampler(None, bounds), None, as_real(jnp.nan), jnp.int32(0))  # type: ignore[arg-type]
     q = optimal_q(mdp)
     world, columns = World.of(mdp, q), columns_of(mdp.stage_features)
     fault = faults_of(mdp, reward_range) | Fault.near_ties.unless(resolves_gaps(q, world.values))
-    return Survey(world._replace(mdp=None), columns, least_gap(mdp, world.gaps), fault)  # type: ignore[arg-type]
+    return Solved(world._replace(mdp=None), columns, least_gap(mdp, world.gaps), fault)  # type: ignore[arg-type]
 
 
 def problem_of(model: Model, episodes: int, columns: Any = None) -> Problem:
@@ -95,7 +95,7 @@ def problem_of(model: Model, episodes: int, columns: Any = None) -> Problem:
 
 
 def match_up(
-    agent: Any, mdp: Model, found: Survey, key: Array, episodes: int, points: Array
+    agent: Any, mdp: Model, found: Solved, key: Array, episodes: int, points: Array
 ) -> Match:
     """The fixed part of a run of a prepared agent."""
     world_key, agent_key = jax.random.split(key)
@@ -111,7 +111,7 @@ def _start_shapes(match: Match) -> Any:
     return match.world.mdp.arguments()["features"][1]
 
 
-def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()) -> Progress:  # noqa: B008
+def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()) -> Carry:  # noqa: B008
     """A run before its first episode."""
     problem, points = match.problem, len(match.points) - 1
     recorded = problem.episodes if record else 0
@@ -122,20 +122,18 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
         if not problem.tabular:
             raise InputError("switches compares whole policies, which needs a table of states.")
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
-    progress = Progress(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
+    progress = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
     if not watch.probes:
         return progress
     seen = jax.eval_shape(functools.partial(look, probes=watch.probes), match, progress)
     return progress._replace(probed=repeat(jax.tree.map(jnp.zeros_like, seen), points + 1))
 
 
-def rehearse(
-    function: Callable[[Match, Progress], Any], agent: Any, mdp: Model, episodes: int
-) -> Any:
+def rehearse(function: Callable[[Match, Carry], Any], agent: Any, mdp: Model, episodes: int) -> Any:
     """The shapes that a function of a run gives. Nothing is computed."""
 
     def at_start(agent: Any, mdp: Model) -> Any:
-        found = survey(mdp, None)
+        found = solve_and_check(mdp, None)
         match = match_up(agent, mdp, found, jax.random.key(0), episodes, jnp.int32([episodes]))
         return function(match, start(match, found.gap))
 
@@ -148,8 +146,8 @@ def has_events(agent: Any, mdp: Model) -> bool:
 
 
 def advance(
-    match: Match, progress: Progress, stop: Array, events: bool, abreast: Abreast | None = None
-) -> Progress:
+    match: Match, progress: Carry, stop: Array, events: bool, abreast: Lockstep | None = None
+) -> Carry:
     """The run after episode `stop`. Where it pauses makes no difference to its trajectory.
 
     With `events` it replans only when it must. `abreast` is for runs side by side.
@@ -182,7 +180,7 @@ def with_returns(outcome: Run, mdp: Model) -> Run:
     return outcome._replace(regret=outcome.regret * jnp.nan, history=history)
 
 
-def _next_losses(match: Match, progress: Progress) -> Array:
+def _next_losses(match: Match, progress: Carry) -> Array:
     """`[S]`, the regret that one more episode would have from each start."""
     world, number = match.world, progress.tally.played + 1
     if not optional(match.agent, "uses_start"):
@@ -197,7 +195,7 @@ def _next_losses(match: Match, progress: Progress) -> Array:
 
 
 def judge(
-    match: Match, progress: Progress, abreast: Abreast | None = None
+    match: Match, progress: Carry, abreast: Lockstep | None = None
 ) -> tuple[Array, dict[str, Array]]:
     """The `Fault`s that show in the agent and its episodes, and the run's diagnostics."""
     match = match if abreast is None else match.abreast()
@@ -229,7 +227,7 @@ def judge(
 
 
 def _check_without_table(agent: Any, model: Simulator, episodes: int) -> None:
-    def one_episode(match: Match, progress: Progress) -> Any:
+    def one_episode(match: Match, progress: Carry) -> Any:
         return match.episode(progress, take(match.luck_after(jnp.int32(0), 1), 0)).state
 
     name = type(agent).__name__

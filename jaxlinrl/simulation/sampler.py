@@ -14,7 +14,7 @@ from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl.agents.protocol import Episode
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.trials import SLACK
-from jaxlinrl.simulation.world import Luck, Policy
+from jaxlinrl.simulation.world import Noise, Policy
 
 # A mean reward is out of range if that of so many draws is, by so many standard errors.
 _DRAWS, _SURE = 1024, 7
@@ -29,15 +29,15 @@ class Sampler(NamedTuple):
     bounds: Array | None
     """`[2]`, the mean rewards that the agent assumes, if it assumes any."""
 
-    def luck(self, seed: Array, numbers: Array) -> Luck:
+    def luck(self, seed: Array, numbers: Array) -> Noise:
         """Each key holds the words from which a table would draw: the state's, and the reward's."""
         slots = np.arange(self.mdp.horizon + 1, dtype=np.uint32)
         first, second = threefry(seed, numbers[:, None], slots[None, :])
         words = jnp.stack([first, jnp.roll(second, 1, axis=1)], -1)
         starts = jax.vmap(lambda own: self.mdp.begin(_key(own)))(words[:, 0])
-        return Luck(numbers, starts, words[:, 1:], None)
+        return Noise(numbers, starts, words[:, 1:], None)
 
-    def play(self, policy: Policy, luck: Luck) -> Episode:
+    def play(self, policy: Policy, luck: Noise) -> Episode:
         def step(s: Any, stage: Array) -> tuple[Any, tuple[Any, Array, Array]]:
             a = policy(stage, s)
             following, reward = self.mdp.move(_key(take(luck.moves, stage)), stage, s, a)
@@ -63,7 +63,7 @@ class Sampler(NamedTuple):
         best, own = means.max(), take(means, episode.actions[0])
         return jnp.where(at_least(own, best), 0, best - own)
 
-    def faults(self, episode: Episode, luck: Luck) -> Array:
+    def faults(self, episode: Episode, luck: Noise) -> Array:
         """The assumptions that an episode broke, as `Fault`s."""
         model, actions = self.mdp, episode.actions
         rows = each_stage(
@@ -85,7 +85,7 @@ class Sampler(NamedTuple):
         assert self.bounds is not None
         return jnp.maximum(self.bounds[0] - rewards, rewards - self.bounds[1]) - SLACK
 
-    def _pays_out_of_range(self, episode: Episode, luck: Luck) -> Array:
+    def _pays_out_of_range(self, episode: Episode, luck: Noise) -> Array:
         """Whether the step whose reward lies furthest out of range has its mean out of range too.
 
         Noise may do that to one reward. So the step is drawn again, with keys that the run never

@@ -31,7 +31,7 @@ Policy = Callable[[Array, Array], Array]
 _MOST_SCANNED_STATES = 32
 
 
-class Luck(NamedTuple):
+class Noise(NamedTuple):
     """The environment's randomness in one episode."""
 
     number: Array
@@ -100,7 +100,7 @@ class World(NamedTuple):
         listed = isinstance(self.mdp.transitions, Sparse)
         return listed and self.mdp.horizon > 1 and not self.is_certain
 
-    def luck(self, seed: Array, numbers: Array) -> Luck:
+    def luck(self, seed: Array, numbers: Array) -> Noise:
         """The stacked luck of episodes `[B]`. Each depends on its number and the seed alone."""
         slots = np.arange(self.mdp.horizon + 1, dtype=np.uint32)
         first, second = threefry(seed, numbers[None, :], slots[:, None])
@@ -109,9 +109,9 @@ class World(NamedTuple):
         rows = jax.lax.rem(numbers - 1, np.int32(len(self.starts)))
         starts = jax.vmap(lambda row, uniform: _draw(self.starts, (row,), uniform))
         noise = second[:-1].T if self.mdp.noisy else None
-        return Luck(numbers, starts(rows, to_uniform(first[0])), first[1:].T, noise)
+        return Noise(numbers, starts(rows, to_uniform(first[0])), first[1:].T, noise)
 
-    def play(self, policy: Policy, luck: Luck) -> Episode:
+    def play(self, policy: Policy, luck: Noise) -> Episode:
         """One episode under a policy."""
 
         def step(s: Array, stage: Array) -> tuple[Array, tuple[Array, Array, Array]]:

@@ -6,11 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from jaxlinrl._base.errors import whole_number
-from jaxlinrl._base.memory import check_fits
+from jaxlinrl._base.host import check_fits
 from jaxlinrl.sweeps.execution import budget
 from jaxlinrl.sweeps.execution.legs import check_probes
 from jaxlinrl.sweeps.execution.runner import Runner, Store
-from jaxlinrl.sweeps.execution.workers import Cluster, Threads, check_code, on_a_worker, survey
+from jaxlinrl.sweeps.execution.workers import (
+    Cluster,
+    Threads,
+    check_code,
+    describe_devices,
+    on_a_worker,
+)
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.fingerprints import trace
 from jaxlinrl.sweeps.spec.record import Record, attributes, describe, group_runs, numberings
@@ -29,7 +35,7 @@ class Share:
         self._there = functools.partial(on_a_worker, client)
         self.shard = Shard() if shard is None else Shard.read(shard)
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        device, self._workers = survey(client)
+        device, self._workers = describe_devices(client)
         self.attributes = attributes(self.record, device)
         self.groups = experiment.groups
         self.runs = [self.shard.share(runs) for runs in group_runs(self.record)]

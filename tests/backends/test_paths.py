@@ -13,7 +13,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.agents import BUILT_IN, LSVIUCB, CertLSVIUCB
-from jaxlinrl.backends import kernel, paths
+from jaxlinrl.backends import native, paths
 from jaxlinrl.backends.batches import BatchProgram
 from tests.core.models import case, horizon_for
 from tests.sweep_helpers import Greedy, assert_same, bandits, small
@@ -130,9 +130,9 @@ def test_a_jax_that_cannot_compile_the_kernel_takes_another_path(monkeypatch):
     def refuse(function):
         raise jax.errors.JaxRuntimeError("UNIMPLEMENTED")
 
-    assert kernel.works()
-    monkeypatch.setattr(kernel, "fused", refuse)
-    monkeypatch.setattr(kernel, "works", kernel.works.__wrapped__)
+    assert native.works()
+    monkeypatch.setattr(native, "fused", refuse)
+    monkeypatch.setattr(native, "works", native.works.__wrapped__)
     assert not in_a_kernel(own_sweep(agent_like_greedy(), bandits)[0])
 
 
@@ -144,9 +144,9 @@ def test_the_path_is_chosen_when_the_program_is_lowered():
 
 
 def test_compiler_options_are_accepted_and_a_refused_one_is_left_out(monkeypatch):
-    good = dict(kernel._OPTIONS)
+    good = dict(native._OPTIONS)
     assert jl.compiler_options() == good
-    monkeypatch.setattr(kernel, "_OPTIONS", (*kernel._OPTIONS, ("xla_no_such_option", 1)))
+    monkeypatch.setattr(native, "_OPTIONS", (*native._OPTIONS, ("xla_no_such_option", 1)))
     assert jl.compiler_options() == good
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from jaxlinrl.backends import compiler_options, paths
+from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
-from jaxlinrl.backends.spreading import spread
 from tests.backends.programs import PROGRAMS, arguments, reductions, with_vectors
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -37,7 +37,7 @@ def assert_equal(found, expected):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_path_equals_vmap(program, path):
     kernel, even = PATHS[path]
-    one = lambda *each: spread(Settings(kernel, 1), program, *each, even=even)  # noqa: E731
+    one = lambda *each: over_runs(Settings(kernel, 1), program, *each, even=even)  # noqa: E731
     ours = jax.jit(jax.vmap(one)).lower(*arguments(0)).compile()
     assert ("one_kernel" in ours.as_text()) == (kernel == "1")
     for seed in range(5):
@@ -47,7 +47,7 @@ def test_every_path_equals_vmap(program, path):
 @pytest.mark.parametrize("program", [reductions, with_vectors])
 def test_the_path_for_large_arrays_equals_vmap_too(program, monkeypatch):
     monkeypatch.setattr(paths, "_SMALL", 0)
-    ours = jax.jit(jax.vmap(lambda *each: spread(Settings("1", 1), program, *each)))
+    ours = jax.jit(jax.vmap(lambda *each: over_runs(Settings("1", 1), program, *each)))
     assert_equal(ours(*arguments(0)), plainly(program)(*arguments(0)))
 
 
@@ -58,7 +58,7 @@ def test_nested_vmaps_may_share_arguments(program, path):
         return jax.jit(jax.vmap(jax.vmap(function, (0, None)), (None, 0)))(*arguments(0))
 
     kernel, even = PATHS[path]
-    ours = nested(lambda *each: spread(Settings(kernel, 1), program, *each, even=even))
+    ours = nested(lambda *each: over_runs(Settings(kernel, 1), program, *each, even=even))
     assert_equal(ours, nested(program))
 
 
@@ -68,7 +68,7 @@ def test_a_kernel_survives_unused_constant_repeated_and_empty_arguments():
         return jax.lax.while_loop(lambda x: x.sum() < 1e6, double, start), unused
 
     def run(x):
-        return spread(Settings("1", 1), count, x[:3], x, x, np.ones(0), 0.0)[0]
+        return over_runs(Settings("1", 1), count, x[:3], x, x, np.ones(0), 0.0)[0]
 
     assert jax.jit(run)(np.ones(4096))[0] == 256
     assert jax.jit(lambda: run(np.ones(4096)))()[0] == 256

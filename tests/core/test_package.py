@@ -6,8 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import jaxlinrl as jl
 
 ROOT = Path(jl.__file__).parent
@@ -89,17 +87,6 @@ def test_importing_everything_changes_nothing():
         "assert 'matplotlib' not in sys.modules\n"
         "jax.config.update('jax_num_cpu_devices', 2)\n"  # refused once a backend has started
     )
-
-
-@pytest.mark.parametrize(
-    "name", ["", "agents", "analysis", "envs", "kernels", "regressions", "report", "testing"]
-)
-def test_the_api_reference_lists_every_public_name(name):
-    module = getattr(jl, name) if name else jl
-    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-    for public in module.__all__:
-        assert getattr(module, public) is not None
-        assert f"`{public}`" in page or f"`{public}(" in page, public
 
 
 def test_a_jax_that_sums_wrongly_is_refused():

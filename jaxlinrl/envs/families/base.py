@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.feature_forms import written_out
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.parameters import check_parameters
 from jaxlinrl.envs.checks import check_zeta

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import HIGHEST, as_real, cast_floats, project, real
 from jaxlinrl._base.parameters import check_parameters, parameter
 from jaxlinrl.envs.checks import check_zeta

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import Blocks, OneHot, written_out
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, is_traced
 from jaxlinrl.envs.checks import check_model, check_zeta
 from jaxlinrl.envs.families.base import compact

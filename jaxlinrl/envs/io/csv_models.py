@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.inputs import real_array, some
 from jaxlinrl.envs.io import csv_columns as columns
 from jaxlinrl.envs.io.csv_pairs import read_features, read_rewards

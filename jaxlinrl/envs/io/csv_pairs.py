@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.features import normalize_features
 from jaxlinrl.envs.io.csv_columns import keep_outcome, read_indices, read_stages
 from jaxlinrl.envs.io.csv_tables import Sheet, Source, plain

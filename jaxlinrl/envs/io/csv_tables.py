@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 
 Source = Any
 """A file's path, or a pandas DataFrame."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.checks import ROW_SUM_TOLERANCE
 from jaxlinrl.envs.io.arrays import start_rows
 from jaxlinrl.envs.io.dynamics import Dynamics, Names, with_end

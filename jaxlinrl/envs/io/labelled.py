@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl.envs.families import sampling
 from jaxlinrl.envs.io.csv_tables import MISSING, Sheet, natural_order, number

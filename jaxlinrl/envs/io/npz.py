@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
 from jaxlinrl._base.files import replacing
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import keeping_float64, real_array

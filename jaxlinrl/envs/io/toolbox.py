@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import OneHot
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.inputs import per_pair, real_array
 from jaxlinrl.envs.io.arrays import from_arrays
 from jaxlinrl.envs.mdp import MDP

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.inputs import some
 from jaxlinrl.envs.transitions import Dense, Sparse
 

@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import put, take, when
-from jaxlinrl._base.memory import check_model_size
 from jaxlinrl._base.numerics import as_real, cast_floats, first_max, is_traced, real
 from jaxlinrl.kernels.optimism.bounded_search import search_within_bounds
 from jaxlinrl.kernels.optimism.dilation import group_count

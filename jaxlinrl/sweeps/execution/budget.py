@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl._base.memory import check_fits, format_bytes
+from jaxlinrl._base.host import check_fits, format_bytes
 from jaxlinrl.backends import devices
 from jaxlinrl.sweeps.execution.placing import program_of
 from jaxlinrl.sweeps.spec.experiment import Group

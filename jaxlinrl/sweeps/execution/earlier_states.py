@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlinrl.backends.batches import Progress
+from jaxlinrl.backends.batches import Carry
 from jaxlinrl.sweeps.spec.products import States
 
 # On an MDP with dense features, this agent's state began with the leaves of today's fits.
@@ -14,7 +14,7 @@ _AGENT = "jaxlinrl.agents.lsvi_ucb.LSVIUCB"
 _ROOT_AXES = 4  # [runs, H, d, d], or more. Today's first leaf is λ.
 
 
-def upgraded(states: States, agents: Any, fresh: Progress, runs: range) -> States:
+def upgraded(states: States, agents: Any, fresh: Carry, runs: range) -> States:
     """The same runs' states as this version saves them, if they can be; otherwise unchanged.
 
     `fresh` is the batch of these agents' `runs`. It supplies each run's design, which is the same

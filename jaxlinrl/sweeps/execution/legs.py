@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.backends import devices
-from jaxlinrl.backends.batches import Batch, Progress, Steps
+from jaxlinrl.backends.batches import Batch, Carry, Steps
 from jaxlinrl.sweeps.execution.placing import batch_of, program_of
 from jaxlinrl.sweeps.execution.states import capture, restore
 from jaxlinrl.sweeps.spec.experiment import Group
@@ -44,7 +44,7 @@ class Job:
     """On the monotonic clock of the process that leads."""
     pace: int | None = None
     """Episodes per call."""
-    live: tuple[Steps, Batch, Progress] | None = None
+    live: tuple[Steps, Batch, Carry] | None = None
     """What stays on the device between the legs of one process."""
     worker: str | None = None
     """The address of the Dask worker that holds `live`."""
@@ -134,7 +134,7 @@ def check_probes(groups: list[Group]) -> None:
                 )
 
 
-def _begin(group: Group, job: Job) -> tuple[Steps, Batch, Progress]:
+def _begin(group: Group, job: Job) -> tuple[Steps, Batch, Carry]:
     width = devices.fit(job.width)
     steps, batch = program_of(group).steps(width), batch_of(group, job.runs, width)
     _check_names(steps.result.out_info.diagnostics)  # type: ignore[attr-defined]

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxlinrl.backends import devices
 from jaxlinrl.backends.batches import Batch, BatchProgram, batch_program
+from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
-from jaxlinrl.backends.spreading import spread
 from jaxlinrl.sweeps.spec.experiment import Group
 from jaxlinrl.sweeps.spec.keys import run_keys
 from jaxlinrl.sweeps.spec.models import draw_model
@@ -30,7 +30,7 @@ def _draw(how: Settings, family: Any, root_seed: Any, seed: Any, zeta: Any) -> t
         model_key, run_key = run_keys(root_seed, seed)
         return run_key, None if family is None else draw_model(family, model_key, zeta)
 
-    return spread(how, draw, family, root_seed, seed, zeta)
+    return over_runs(how, draw, family, root_seed, seed, zeta)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlinrl.backends.batches import Progress
+from jaxlinrl.backends.batches import Carry
 from jaxlinrl.sweeps.execution.earlier_states import upgraded
 from jaxlinrl.sweeps.spec.products import States
 
@@ -15,15 +15,15 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def capture(progress: Progress, runs: range, points: np.ndarray) -> States:
+def capture(progress: Carry, runs: range, points: np.ndarray) -> States:
     """The states of a batch's runs, without its padding."""
     bits = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(progress)]
     return States(runs, points, [np.asarray(leaf)[: len(runs)] for leaf in bits])
 
 
 def restore(
-    fresh: Progress, agents: Any, runs: range, points: np.ndarray, saved: list[States]
-) -> Progress:
+    fresh: Carry, agents: Any, runs: range, points: np.ndarray, saved: list[States]
+) -> Carry:
     """A batch that has just started, with each run moved to the furthest state saved for it.
 
     A state saved for fewer episodes may have smaller arrays, which fill the leading corner.
@@ -51,7 +51,7 @@ def restore(
     return jax.tree.map(_with_keys, now, fresh)
 
 
-def _fit(saved: list[np.ndarray], leaves: list[np.ndarray], now: Progress) -> bool:
+def _fit(saved: list[np.ndarray], leaves: list[np.ndarray], now: Carry) -> bool:
     """Whether saved leaves can stand for those of `now`. The report points may differ."""
     curves = {id(leaf) for leaf in jax.tree.leaves((now.tally.curve, now.probed))}
     return len(saved) == len(leaves) and all(
@@ -65,9 +65,9 @@ def _with_keys(bits: Any, like: Any) -> Any:
     return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(like)) if _is_key(like) else bits
 
 
-def _with_points(progress: Progress, old: np.ndarray, new: np.ndarray) -> Progress:
+def _with_points(progress: Carry, old: np.ndarray, new: np.ndarray) -> Carry:
     """The runs as if they had reported at the `new` points, of which they have skipped none."""
     tally, slots = progress.tally, np.append(np.searchsorted(old, new), len(old))
     curve, probed = jax.tree.map(lambda rows: rows[:, slots], (tally.curve, progress.probed))
     reported = np.searchsorted(new, tally.played, side="right").astype(np.int32)
-    return Progress(progress.state, tally._replace(curve=curve, reported=reported), probed)  # type: ignore[arg-type]
+    return Carry(progress.state, tally._replace(curve=curve, reported=reported), probed)  # type: ignore[arg-type]

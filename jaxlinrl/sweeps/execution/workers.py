@@ -143,7 +143,7 @@ def check_code(client: Any, experiment: Experiment, graphs: Record) -> None:
                     )
 
 
-def survey(client: Any) -> tuple[str, int | None]:
+def describe_devices(client: Any) -> tuple[str, int | None]:
     """The devices that will compute, in words, and a cluster's number of threads."""
     device = on_a_worker(client, local_device)
     if client is None:

@@ -116,7 +116,12 @@ def _world(known: Any, horizon: int, episodes: int) -> tuple[Problem, Callable]:
         problem = Problem(known, columns_of(known), horizon, episodes, successors=_SUCCESSORS)
         return problem, _episode
     match = run.match_up(
-        None, known, run.survey(known, None), jax.random.key(0), episodes, jnp.ones(1, jnp.int32)
+        None,
+        known,
+        run.solve_and_check(known, None),
+        jax.random.key(0),
+        episodes,
+        jnp.ones(1, jnp.int32),
     )
 
     def episode(agent: Any, problem: Problem, state: Any, number: Array, key: Array) -> tuple:

@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.graphs import sketch
-from jaxlinrl._base.memory import check_model_size
+from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.structure import Form, entries, structured, tidied
 from jaxlinrl.envs.transitions import Sparse

@@ -9,9 +9,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.errors import InputError, require
 from jaxlinrl._base.files import replacing
-from jaxlinrl._base.packages import require
 from jaxlinrl.sweeps.spec.record import FOLDER_KEYS, FORMAT_VERSION, Record
 from jaxlinrl.sweeps.storage.dataset import ATTRIBUTES, Layout
 from jaxlinrl.sweeps.storage.locks import can_lock

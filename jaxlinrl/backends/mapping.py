@@ -1,4 +1,4 @@
-"""`spread`: a function of one run that, under any `vmap`s, takes the device's best path.
+"""`over_runs`: a function of one run that, under any `vmap`s, takes the device's best path.
 
 It is a JAX primitive. `vmap` only records its axes in it, and the path is chosen when the program
 is lowered, when the platform and the number of runs are known.
@@ -22,7 +22,7 @@ _spread = Primitive("jaxlinrl_runs")
 _spread.multiple_results = True
 
 
-def spread(
+def over_runs(
     how: Settings,
     alone: Callable,
     *arguments: Any,

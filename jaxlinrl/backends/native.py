@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlinrl._base.jaxprs import equations, evaluate, rewritten
+from jaxlinrl.backends.jaxprs import equations, evaluate, rewritten
 from jaxlinrl.backends.lane_rules import ELEMENTWISE
 from jaxlinrl.backends.lanes import CALLS
 from jaxlinrl.backends.plain_loops import ACCESSES, INSIDE_KERNEL
