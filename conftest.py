@@ -1,5 +1,7 @@
 """Settings for the tests and the doctests."""
 
+import gc
+import importlib.metadata
 import os
 import signal
 import tempfile
@@ -8,6 +10,13 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("MPLBACKEND", "Agg")
 # The tests and the commands that they start share one compilation cache, not the user's own.
 os.environ.setdefault("JAXLINRL_CACHE_DIR", os.path.join(tempfile.gettempdir(), "jaxlinrl-tests"))
+# Compiling is most of a test's time, and these cut it to a quarter. With XLA_FLAGS set, even to
+# nothing, programs are compiled as users' are: scripts/test does that for those marked `optimised`.
+_HASTY = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones lack the flag
+    _HASTY += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _HASTY)
+gc.set_threshold(100_000, 20, 20)  # tracing makes millions of objects that are not garbage
 
 import jax
 import jax.numpy as jnp
