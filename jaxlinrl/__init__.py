@@ -4,7 +4,7 @@ Names load on first use, so importing this package starts nothing and changes no
 """
 
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxlinrl import agents, analysis, envs, kernels, regressions, report, testing
@@ -53,7 +53,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'jaxlinrl' has no attribute {name!r}")
     paths = (f"{home}:{name}" for home, names in _HOMES.items() if name in names)

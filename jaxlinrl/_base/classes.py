@@ -8,19 +8,23 @@ classes must therefore take `Classes` or `Code` too, or trace a new function eac
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import chex
 import jax
 
+from jaxlinrl._base.types import Tree
+
 Class = TypeVar("Class", bound=type)
+Flat = tuple[list[tuple[Hashable, object]], tuple[Hashable, ...]]
 
 _apart: set[type] = set()
 
 
-def nodes_of(tree: Any) -> Iterator[tuple[type, Any]]:
+def nodes_of(tree: object) -> Iterator[tuple[type, object]]:
     """The type and the static data of each node of a pytree."""
-    nodes: list[Any] = [jax.tree.structure(tree)]
+    nodes: list[chex.PyTreeDef] = [jax.tree.structure(tree)]
     for node in nodes:
         nodes += node.children()
         if data := node.node_data():
@@ -35,7 +39,7 @@ class Classes:
     types: tuple[type, ...]
 
     @classmethod
-    def of(cls, tree: Any) -> "Classes":
+    def of(cls, tree: object) -> "Classes":
         return cls(tuple(kind for kind, _ in nodes_of(tree)))
 
 
@@ -45,11 +49,11 @@ def register_apart(cls: Class) -> Class:
     static = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in static]
 
-    def flatten(owner: Any) -> tuple[list, tuple]:
+    def flatten(owner: object) -> Flat:
         children = [(jax.tree_util.GetAttrKey(name), getattr(owner, name)) for name in traced]
         return children, (cls, *(getattr(owner, name) for name in static))
 
-    def unflatten(fixed: tuple, children: Any) -> Any:
+    def unflatten(fixed: tuple[object, ...], children: Iterable[object]) -> object:
         return cls(**dict(zip(static + traced, (*fixed[1:], *children), strict=True)))
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
@@ -57,13 +61,13 @@ def register_apart(cls: Class) -> Class:
     return cls
 
 
-def blank_apart(cls: type) -> Any:
+def blank_apart(cls: type[Tree]) -> Tree:
     """An instance, before its `__init__`, that no `jit` mistakes for one of another class.
 
     JAX cannot register a class twice. So for a dataclass that its user has registered, this is an
     instance of a subclass of the same name, which adds only its class to its structure.
     """
-    blank: Any = object.__new__(cls)
+    blank = object.__new__(cls)
     if cls in _apart or not dataclasses.is_dataclass(cls) or jax.tree_util.all_leaves([blank]):
         return blank
     return object.__new__(_twin(cls))
@@ -71,17 +75,20 @@ def blank_apart(cls: type) -> Any:
 
 @functools.cache
 def _twin(cls: type) -> type:
-    def flatten(owner: Any) -> tuple[list, tuple]:
-        plain: Any = object.__new__(cls)
-        for name in {*vars(owner), *(field.name for field in dataclasses.fields(owner))}:
+    def flatten(owner: object) -> Flat:
+        plain: object = object.__new__(cls)
+        for name in {*vars(owner), *(field.name for field in dataclasses.fields(cls))}:
             object.__setattr__(plain, name, getattr(owner, name))
         children, own = jax.tree.flatten_with_path(plain, lambda node: node is not plain)
         return [(path[0], child) for path, child in children], (cls, own)
+
+    def unflatten(fixed: Any, children: Iterable[object]) -> object:
+        return fixed[1].unflatten(children)
 
     names = vars(cls).keys() & {"__module__", "__doc__", "__firstlineno__"}
     members = {name: vars(cls)[name] for name in names} | {"__qualname__": cls.__qualname__}
     members["__reduce__"] = lambda owner: (blank_apart, (cls,), owner.__getstate__())
     twin = type(cls.__name__, (cls,), members)
-    jax.tree_util.register_pytree_with_keys(twin, flatten, lambda own, xs: own[1].unflatten(xs))
+    jax.tree_util.register_pytree_with_keys(twin, flatten, unflatten)
     _apart.add(twin)
     return twin

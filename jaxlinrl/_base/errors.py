@@ -40,7 +40,7 @@ def whole_number(name: str, value: object, least: int = 1, most: int | None = No
     """`value` as an int, if it is a whole number in [least, most]. 1e6 counts as whole."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or float(value) % 1 != 0:
         raise InputError(f"{name} must be a whole number, not {value!r}.")
-    number = int(value)  # type: ignore[call-overload]
+    number: int = int(value)  # type: ignore[call-overload]
     if number < least:
         raise InputError(f"{name} must be at least {least}, not {number}.")
     if most is not None and number > most:

@@ -4,7 +4,7 @@ A form has the `shape` of the array that it stands for. T is the horizon, or 1.
 """
 
 import dataclasses
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,7 @@ class Blocks:
 
 
 Features = Array | OneHot | Blocks
+Given = TypeVar("Given", bound=Features | np.ndarray)
 
 
 def written_out(features: Features) -> Array:
@@ -89,7 +90,7 @@ def features_at(features: Features, stage: ArrayLike, *index: ArrayLike) -> Arra
     return at_stage(features, stage, *index)
 
 
-def with_structure(features: Any) -> Features:
+def with_structure(features: Given) -> Given | OneHot | Blocks:
     """The most compact form of an array `[T, S, A, d]`. A traced one stays as it is."""
     if isinstance(features, OneHot | Blocks) or is_traced(features):
         return features

@@ -31,7 +31,7 @@ def replacing(path: Path, sync: bool = True) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def prepare_target(path: str | os.PathLike, suffixes: Collection[str]) -> tuple[Path, str]:
+def prepare_target(path: str | os.PathLike[str], suffixes: Collection[str]) -> tuple[Path, str]:
     """A file that a user named, with its folder made, and its suffix in lower case."""
     target = Path(path)
     if target.suffix.lower() not in suffixes:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
+from numpy.typing import ArrayLike
 
 _COMMUTING = ("add", "mul", "max", "min", "and", "or", "eq", "ne")
 
@@ -21,12 +23,12 @@ class Graph(NamedTuple):
     """For each float constant, which may differ by machine, its `tolerant` sketch."""
 
 
-def tolerant(array: Any) -> list[float]:
+def tolerant(array: ArrayLike) -> list[float]:
     """An array's `sketch`, and the share of it by which rounding on another machine may differ."""
     return [*sketch(array), 1e-12 if np.asarray(array).dtype == np.float64 else 1e-5]
 
 
-def sketch(array: Any, places: np.ndarray | None = None) -> list[float]:
+def sketch(array: ArrayLike, places: np.ndarray | None = None) -> list[float]:
     """Two numbers that rounding barely moves and an edit does: a norm, and a mix of the entries.
 
     With `places`, they are those of the flat array that has these values there, and 0 elsewhere.
@@ -37,11 +39,11 @@ def sketch(array: Any, places: np.ndarray | None = None) -> list[float]:
     return [scale * float(np.linalg.norm(values / scale)), scale * float(mixed)]
 
 
-def summarise(jaxpr: Any) -> Graph:
+def summarise(jaxpr: ClosedJaxpr) -> Graph:
     """The graph of a closed jaxpr. A constant that is itself traced counts by its shape alone."""
     floats: list[tuple[str, list[float]]] = []
 
-    def constant(value: Any, use: str = "") -> str:
+    def constant(value: object, use: str = "") -> str:
         if isinstance(value, jax.core.Tracer):
             return _hash(value.shape)
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
@@ -53,7 +55,7 @@ def summarise(jaxpr: Any) -> Graph:
         floats.append((use, tolerant(array.real)))
         return _hash(array.shape)
 
-    def option(value: Any) -> Any:
+    def option(value: object) -> object:
         if hasattr(value, "eqns"):
             return outputs(value)
         if isinstance(value, tuple | list):
@@ -84,5 +86,5 @@ def summarise(jaxpr: Any) -> Graph:
     return Graph(_hash(outputs(jaxpr)), [each for _, each in sorted(floats)])
 
 
-def _hash(*parts: Any) -> str:
+def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -19,15 +19,15 @@ def _limits(controller: str, *names: str) -> list[list[int]]:
 
     `controller` is "" in version 2. A scheduler puts its limit on a job's own group.
     """
-    found = []
+    limits = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
             for folder in (Path(group), *Path(group).parents):
                 files = (_CGROUPS / controller / folder.relative_to("/") / name for name in names)
                 with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                    found.append([int(n) for file in files for n in file.read_text().split()])
-    return found
+                    limits.append([int(n) for file in files for n in file.read_text().split()])
+    return limits
 
 
 def usable_cores() -> int:

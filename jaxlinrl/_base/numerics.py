@@ -49,9 +49,10 @@ def as_real(value: ArrayLike) -> Array:
 
 def cast_floats(tree: Tree) -> Tree:
     """A pytree with its float leaves in the working precision."""
-    return jax.tree.map(
+    cast: Tree = jax.tree.map(
         lambda x: as_real(x) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x, tree
     )
+    return cast
 
 
 def tree_bytes(tree: object) -> int:
@@ -82,10 +83,22 @@ def at_least(value: ArrayLike, threshold: ArrayLike) -> Array:
 
 
 def first_max(values: Array, axis: int = 0) -> tuple[Array, Array]:
-    """The maximum along `axis`, and the lowest index that ties with it.
+    """The maximum along an axis, and the lowest index that ties with it.
 
-    >>> int(first_max(jnp.array([0.0, 1.0 - 1e-12, 1.0]))[1])
-    1
+    A value ties if it is within 10⁻⁹·max(1, |maximum|), or 10⁻⁵ of that in float32. Every agent
+    chooses its action so, which keeps rounding from deciding between actions that are equal.
+
+    Args:
+        values: An array of floats, such as Q `[A]` or `[A, S]`.
+        axis: The axis to choose along.
+
+    Returns:
+        The maximum and the index (int32), each with the shape of `values` less that axis.
+
+    Examples:
+        >>> best, action = first_max(jnp.array([0.0, 1.0 - 1e-12, 1.0]))
+        >>> float(best), int(action)
+        (1.0, 1)
     """
     axis %= values.ndim
     best = values.max(axis, keepdims=True)

@@ -7,13 +7,17 @@ import numbers
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, check_known, unknown
+from jaxlinrl._base.types import Numeric
+
+Field: TypeAlias = "dataclasses.Field[object]"
+Value = TypeVar("Value")
 
 _KINDS = {"bool": bool, "int": int, "float": float, "str": str}
 _BOUNDS = {
@@ -25,13 +29,13 @@ _BOUNDS = {
 
 
 def parameter(
-    default: Any,
+    default: Value,
     doc: str = "",
     *,
     static: bool = False,
     choices: Sequence[str] | None = None,
     **bounds: float,
-) -> Any:
+) -> Value:
     """A dataclass field with a description and a range, which `simulate` and `sweep` check.
 
     Args:
@@ -39,7 +43,19 @@ def parameter(
         doc: One line, which `jaxlinrl list` shows.
         static: Whether a new value needs a new compilation, as sizes and strings do.
         choices: The strings that it may be.
-        **bounds: Any of `above`, `at_least`, `below` and `at_most`.
+        **bounds: Any of `above`, `at_least`, `below` and `at_most`. A concrete value outside them
+            is an `InputError`, and a traced one makes its run not `ok`.
+
+    Returns:
+        The field, for the body of an agent's or a family's dataclass.
+
+    Examples:
+        >>> import dataclasses
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Greedy(jl.agents.Agent):
+        ...     epsilon: float = parameter(0.1, "the chance of a random action", at_most=1)
+        >>> Greedy().epsilon
+        0.1
     """
     check_known("bound", bounds, _BOUNDS)
     metadata = {"doc": doc, "static": static, "choices": choices, "bounds": bounds}
@@ -47,39 +63,39 @@ def parameter(
 
 
 @functools.lru_cache(maxsize=1024)
-def _alternatives(field: dataclasses.Field) -> tuple[str, ...]:
+def _alternatives(field: Field) -> tuple[str, ...]:
     """The members of a field's annotation, which may be text, however its union is spelled."""
     text = field.type.__name__ if isinstance(field.type, type) else str(field.type)
     text = re.sub(r"\btyping\.|['\"]", "", text).replace("NoneType", "None")
-    if found := re.fullmatch(r"(Optional|Union)\[(.*)\]", text):
-        text = re.sub(r",(?![^\[]*\])", "|", found[2]) + "|None" * (found[1] == "Optional")
+    if union := re.fullmatch(r"(Optional|Union)\[(.*)\]", text):
+        text = re.sub(r",(?![^\[]*\])", "|", union[2]) + "|None" * (union[1] == "Optional")
     return tuple(part.strip() for part in text.split("|"))
 
 
-def kind_of(field: dataclasses.Field) -> type | None:
+def kind_of(field: Field) -> type | None:
     """bool, int, float or str, by the field's annotation; None for anything else."""
     names = [name for name in _alternatives(field) if name != "None"] or ["None"]
     return float if names[0] == "int" and "float" in names else _KINDS.get(names[0])
 
 
-def named_kinds(field: dataclasses.Field) -> set[type]:
+def named_kinds(field: Field) -> set[type]:
     """Those of bool, int, float and str that an annotation such as `tuple[int, ...]` names."""
     words = re.findall(r"\b(bool|int|float|str)(?:\d*|_)\b", " ".join(_alternatives(field)))
     return {_KINDS[word] for word in words}
 
 
-def _holds_array(field: dataclasses.Field) -> bool:
+def _holds_array(field: Field) -> bool:
     """Whether a field's annotation names an array type, and no container of them."""
     return any(re.match(r"[\w.]*(Array|ndarray)\b", name) for name in _alternatives(field))
 
 
-def check_parameters(owner: Any) -> None:
+def check_parameters(owner: object) -> None:
     """Raise `InputError` for the first field of a dataclass that is of a wrong type or range.
 
     Traced values cannot be inspected, and pass.
     """
-    for field in dataclasses.fields(owner):
-        value, kind = getattr(owner, field.name), kind_of(field)
+    for field, value in _values(owner):
+        kind = kind_of(field)
         name = f"{type(owner).__name__}'s {field.name}"
         optional = value is None and "None" in _alternatives(field)
         if kind is not None and not optional and not isinstance(value, jax.core.Tracer):
@@ -92,13 +108,17 @@ def check_parameters(owner: Any) -> None:
                 raise InputError(f"{name} must be {rule}, not {outside.tolist()[0]!r}.")
 
 
-def _bounded(field: dataclasses.Field, value: Any) -> Iterator[tuple[str, float, Any]]:
+def _values(owner: Any) -> Iterator[tuple[Field, object]]:
+    return ((field, getattr(owner, field.name)) for field in dataclasses.fields(owner))
+
+
+def _bounded(field: Field, value: object) -> Iterator[tuple[str, float, Numeric]]:
     """Each of a field's bounds with each number or array that it holds."""
     for word, bound in field.metadata.get("bounds", {}).items():
         yield from ((word, bound, x) for x in jax.tree.leaves(value) if not isinstance(x, str))
 
 
-def _check_value(name: str, value: Any, kind: type, choices: Sequence[str] | None) -> None:
+def _check_value(name: str, value: object, kind: type, choices: Sequence[str] | None) -> None:
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
         value = value.item()
     if kind is str:
@@ -115,11 +135,11 @@ def _check_value(name: str, value: Any, kind: type, choices: Sequence[str] | Non
         raise InputError(f"{name} must be one finite number, not {value!r}.")
 
 
-def within_bounds(owner: Any) -> jax.Array:
+def within_bounds(owner: object) -> jax.Array:
     """Whether every bounded field is in its range, as an array, for values that are traced."""
-    holds = jnp.bool(True)
-    for field in dataclasses.fields(owner):
-        for word, bound, leaf in _bounded(field, getattr(owner, field.name)):
+    holds: jax.Array = jnp.bool(True)
+    for field, value in _values(owner):
+        for word, bound, leaf in _bounded(field, value):
             holds &= jnp.all(_BOUNDS[word](jnp.asarray(leaf, float), bound))
     return holds
 
@@ -130,7 +150,7 @@ def named(classes: Mapping[str, type], name: str) -> type | None:
     return next((cls for known, cls in classes.items() if known.lower() == plain), None)
 
 
-def build(cls: type, values: dict[str, Any]) -> Any:
+def build(cls: type, values: dict[str, object]) -> Any:
     """`cls(**values)`, with a helpful error for a parameter that is mistyped or missing.
 
     A file gives an array as a tuple, which becomes an array again.

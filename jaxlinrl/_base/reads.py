@@ -15,7 +15,6 @@ import sysconfig
 import types
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +26,7 @@ _PLAIN = (int, float, complex, str, bytes, np.generic, np.dtype, range, type(Non
 _WRAPPED = ("__wrapped__", "__func__", "__self__", "fget", "func", "args", "keywords")
 
 
-def digest_of_reads(tree: Any) -> str | None:
+def digest_of_reads(tree: object) -> str | None:
     """For a pytree's classes, static data and functions; None if none of it is a user's code."""
     things = [*nodes_of(tree), *filter(callable, jax.tree.leaves(tree))]
     marks = "\n".join(_marks(things))
@@ -58,7 +57,7 @@ def _names(code: types.CodeType) -> list[str]:
     return [*own, *(name for each in inner for name in _names(each))]
 
 
-def _named(namespace: dict[str, Any], names: list[str], depth: int = 3) -> Iterator[Any]:
+def _named(namespace: dict[str, object], names: list[str], depth: int = 3) -> Iterator[object]:
     """The values of these names, and of the same names in the user's modules among them."""
     for value in (namespace[name] for name in names if name in namespace):
         if not isinstance(value, types.ModuleType):
@@ -67,7 +66,7 @@ def _named(namespace: dict[str, Any], names: list[str], depth: int = 3) -> Itera
             yield from _named(vars(value), names, depth - 1)
 
 
-def _parts(thing: Any) -> Iterable[Any]:
+def _parts(thing: object) -> Iterable[object]:
     """What an object holds, or can read when it is called."""
     if isinstance(thing, dict):
         return [*thing, *thing.values()]
@@ -98,7 +97,7 @@ def _parts(thing: Any) -> Iterable[Any]:
     return ()
 
 
-def _marks(things: list[Any]) -> Iterator[str]:
+def _marks(things: list[object]) -> Iterator[str]:
     """Some text for each thing. Its parts, and theirs, are added to the list."""
     seen: set[int] = set()
     for thing in things:  # which keeps each alive, so that no id is used twice
@@ -113,7 +112,7 @@ def _marks(things: list[Any]) -> Iterator[str]:
                 things += _parts(thing)
 
 
-def _array_mark(array: Any) -> str:
+def _array_mark(array: np.ndarray | jax.Array) -> str:
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         with jax.core.eval_context():
             array = jax.random.key_data(array)
