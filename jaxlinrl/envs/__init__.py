@@ -1,16 +1,18 @@
 """Models: the MDP type, exact planning, families, and readers for users' own problems."""
 
-from jaxlinrl.envs.families.bandits import LinearBandit, RareContextBandit
-from jaxlinrl.envs.families.chains import Chain, SignChain, TwinChains
-from jaxlinrl.envs.families.contextual import ContextualBandit, Wheel
+from jaxlinrl.envs.families.bandits import ContextualBandit, LinearBandit, RareContextBandit, Wheel
+from jaxlinrl.envs.families.chains import (
+    Chain,
+    DeepSea,
+    MirrorLanes,
+    RiverSwim,
+    SignChain,
+    TwinChains,
+)
+from jaxlinrl.envs.families.linear import RandomLinear, UniformLinear, UniSoftPair
 from jaxlinrl.envs.families.lower_bounds import LowerBoundMDP, NeedleBandit, UnitBallBandit
-from jaxlinrl.envs.families.mirror import MirrorLanes
 from jaxlinrl.envs.families.perturbed import Perturbed
-from jaxlinrl.envs.families.random_linear import RandomLinear
 from jaxlinrl.envs.families.spaces import LinearSpace
-from jaxlinrl.envs.families.tabular import DeepSea, RiverSwim
-from jaxlinrl.envs.families.uniform_linear import UniformLinear
-from jaxlinrl.envs.families.unisoft import UniSoftPair
 from jaxlinrl.envs.feature_maps import fourier_features, radial_features, tile_features
 from jaxlinrl.envs.features import (
     aggregated_features,

@@ -3,7 +3,8 @@
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +15,7 @@ from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl._base.parameters import Nominal
+from jaxlinrl.envs.inputs import RealArray
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Sparse
@@ -24,52 +26,54 @@ Range = tuple[float, float]
 
 # Wide enough for rows that were normalised in float32.
 ROW_SUM_TOLERANCE = 1e-5
+_FINITE, _STATE = "is {}: replace it with a finite number.", "is {}: use a state."
+_UNIT = "is {}: use a value in [0, 1]."
+_NORM = "has norm {}, but ‖φ‖ ≤ 1 is assumed: scale features with envs.normalize_features."
 
 
 class _Rule(NamedTuple):
     name: str
-    values: Any
-    holds: Any
+    values: RealArray
+    holds: RealArray
     message: str
-    columns: Any = None
+    columns: RealArray | None = None
     """For a compact form: each value's place along the last axis of the array it stands for."""
     fault: Fault = Fault.invalid_model
 
 
-def _slack(array: Any) -> float:
+def _slack(array: RealArray) -> float:
     return 1e-9 if array.dtype == np.float64 else 1e-5
 
 
-def _within(array: Any, low: Any, high: Any) -> Any:
+def _within(array: RealArray, low: float | RealArray, high: float | RealArray) -> RealArray:
     return (array >= low - _slack(array)) & (array <= high + _slack(array))
 
 
-def _rules(mdp: MDP, reward_range: Range | None, xp: Any) -> Iterator[_Rule]:
+def _rules(mdp: MDP, reward_range: Range | None, xp: ModuleType) -> Iterator[_Rule]:
     """The rules, in `numpy` or `jax.numpy`. Each comparison is False on NaN."""
     form, rewards = mdp.stage_features, xp.asarray(mdp.stage_rewards)
-    finite = "is {}: replace it with a finite number."
     if isinstance(form, OneHot):
         index, message = xp.asarray(form.index), f"is {{}}: use a place from 0 to {form.dim}."
         yield _Rule("feature_index", index, (index >= 0) & (index <= form.dim), message)
     else:
         features = xp.asarray(form.rows if isinstance(form, Blocks) else form)
         columns = np.arange(mdp.dim).reshape(-1, features.shape[-1])
-        yield _Rule("features", features, xp.isfinite(features), finite, columns)
-    yield _Rule("rewards", rewards, xp.isfinite(rewards), finite)
-    kernel, listed = mdp.transitions, {}
-    if isinstance(kernel, Dense):
-        tables = {"transitions": kernel.probabilities}
-    elif isinstance(kernel, Sparse):
-        tables, to = {"transitions": kernel.probabilities}, xp.asarray(kernel.successors)
-        yield _Rule("successors", to, (to >= 0) & (to < mdp.states), "is {}: use a state.")
+        yield _Rule("features", features, xp.isfinite(features), _FINITE, columns)
+    yield _Rule("rewards", rewards, xp.isfinite(rewards), _FINITE)
+    moves, listed = mdp.transitions, {}
+    if isinstance(moves, Dense):
+        tables = {"transitions": moves.probabilities}
+    elif isinstance(moves, Sparse):
+        tables, to = {"transitions": moves.probabilities}, xp.asarray(moves.successors)
+        yield _Rule("successors", to, (to >= 0) & (to < mdp.states), _STATE)
         message = "is {}, above the next in its list: sort the list, and pad it with its last."
         yield _Rule("successors", to[..., :-1], to[..., :-1] <= to[..., 1:], message)
         listed["transitions"] = to
     else:
-        tables = {"mixture": kernel.mixture, "anchors": kernel.anchors}
-        jumps, zeta = xp.asarray(kernel.jumps), xp.asarray(kernel.zeta)
-        yield _Rule("jumps", jumps, (jumps >= 0) & (jumps < mdp.states), "is {}: use a state.")
-        yield _Rule("zeta", zeta, (zeta >= 0) & (zeta <= 1), "is {}: use a value in [0, 1].")
+        tables = {"mixture": moves.mixture, "anchors": moves.anchors}
+        jumps, zeta = xp.asarray(moves.jumps), xp.asarray(moves.zeta)
+        yield _Rule("jumps", jumps, (jumps >= 0) & (jumps < mdp.states), _STATE)
+        yield _Rule("zeta", zeta, (zeta >= 0) & (zeta <= 1), _UNIT)
     for name, table in (tables | {"initial": mdp.initial}).items():
         rows = xp.asarray(table)
         message = "is {}: use a probability, from 0 to 1."
@@ -78,22 +82,15 @@ def _rules(mdp: MDP, reward_range: Range | None, xp: Any) -> Iterator[_Rule]:
         message = "sums to {}, so it is not a distribution: divide the row by its sum."
         yield _Rule(name, sums, xp.abs(sums - 1) <= ROW_SUM_TOLERANCE, message)
     if not isinstance(form, OneHot):
-        norms = xp.sqrt(xp.square(features).sum(-1))
-        message = (
-            "has norm {}, but ‖φ‖ ≤ 1 is assumed: scale features with envs.normalize_features."
-        )
-        yield _Rule(
-            "features", norms, norms <= 1 + _slack(features), message, None, Fault.feature_norm
-        )
+        norms, most = xp.sqrt(xp.square(features).sum(-1)), 1 + _slack(features)
+        yield _Rule("features", norms, norms <= most, _NORM, None, Fault.feature_norm)
     if mdp.reward_noise is not None:
         noise = xp.asarray(mdp.reward_noise)
         usable = (noise >= 0) & xp.isfinite(noise)
         yield _Rule("reward_noise", noise, usable, "is {}: use a standard deviation, 0 or more.")
     if mdp.prizes is not None:
         prizes = xp.asarray(mdp.prizes)
-        yield _Rule(
-            "prizes", prizes, (prizes >= 0) & (prizes <= 1), "is {}: use a value in [0, 1]."
-        )
+        yield _Rule("prizes", prizes, (prizes >= 0) & (prizes <= 1), _UNIT)
         means, most = xp.broadcast_arrays(rewards, prizes[:, None, None])
         message = (
             "is {}, which is no probability of a Bernoulli reward: bring the means into [0, 1], "
@@ -145,11 +142,11 @@ def check_playable(model: Model, reward_range: Range | None = None) -> None:
 
 def faults_of(mdp: MDP, reward_range: Range | None = None) -> Array:
     """The `Fault`s for which `check_model` would raise, as an int32, for use under `jit`."""
-    found = (rule.fault.unless(rule.holds.all()) for rule in _rules(mdp, reward_range, jnp))
-    return functools.reduce(operator.or_, found)
+    faults = (rule.fault.unless(rule.holds.all()) for rule in _rules(mdp, reward_range, jnp))
+    return functools.reduce(operator.or_, faults)
 
 
-def check_zeta(zeta: Any) -> None:
+def check_zeta(zeta: object) -> None:
     """Raise `InputError` unless ζ is one number in [0, 1]. A traced ζ passes."""
     if is_traced(zeta):
         return

@@ -1,9 +1,11 @@
 """Letting a family return a `Simulator` whose functions close over its draws and ζ."""
 
-from typing import Any
+from typing import NoReturn
 
 import jax
-from jax.tree_util import Partial
+from jax import Array
+from jax.extend.core import Jaxpr
+from jax.tree_util import Partial, PyTreeDef
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.envs.simulator import Simulator
@@ -12,10 +14,10 @@ from jaxlinrl.envs.simulator import Simulator
 class _Traced:
     """A traced function, which takes what it closed over. Equal traces are one to `jit`."""
 
-    def __init__(self, jaxpr: Any, results: Any) -> None:
+    def __init__(self, jaxpr: Jaxpr, results: PyTreeDef) -> None:
         self._jaxpr, self._results, self._text = jaxpr, results, f"{jaxpr} {results}"
 
-    def __call__(self, held: list, *arguments: Any) -> Any:
+    def __call__(self, held: list[Array], *arguments: object) -> object:
         flat = jax.core.eval_jaxpr(self._jaxpr, held, *jax.tree.leaves(arguments))
         return self._results.unflatten(flat)
 
@@ -25,14 +27,14 @@ class _Traced:
     def __hash__(self) -> int:
         return hash(self._text)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise InputError(
             "A family's Simulator cannot send local functions to another process: define them at "
             "the top of a module, and bind their arrays with jax.tree_util.Partial."
         )
 
 
-def _is_local(function: Any) -> bool:
+def _is_local(function: object) -> bool:
     """Whether it, or any function that it holds, was made anew by the call."""
     if not isinstance(function, Partial):
         return False
@@ -43,13 +45,12 @@ def _is_local(function: Any) -> bool:
 
 def opened(model: Simulator) -> Simulator:
     """The simulator, with all that its local functions close over among its leaves."""
-    changes: dict[str, Any] = {}
-    model = jax.tree.map(jax.numpy.asarray, model)
-    for name, arguments in model.arguments().items():
-        if _is_local(function := getattr(model, name)):
-            closed, results = jax.make_jaxpr(lambda *xs, f=function: f(*xs), return_shape=True)(
-                *arguments
-            )
+    changes: dict[str, Partial] = {}
+    own: Simulator = jax.tree.map(jax.numpy.asarray, model)
+    for name, arguments in own.arguments().items():
+        if _is_local(function := getattr(own, name)):
+            trace = jax.make_jaxpr(lambda *xs, f=function: f(*xs), return_shape=True)
+            closed, results = trace(*arguments)
             traced = _Traced(closed.jaxpr, jax.tree.structure(results))
             changes[name] = Partial(traced, list(closed.consts))
-    return model.changed(**changes)
+    return own.changed(**changes)

@@ -5,17 +5,19 @@ A box from `low` to `high` gives each coordinate its scale. `s` is an array or a
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, project
+from jaxlinrl._base.types import Index
 from jaxlinrl.envs.inputs import real_array
 
 Box = tuple[np.ndarray, np.ndarray]
@@ -23,15 +25,28 @@ Box = tuple[np.ndarray, np.ndarray]
 
 
 def fourier_features(
-    low: Any, high: Any, dim: int = 33, *, bandwidth: float = 0.5, seed: int = 0
+    low: ArrayLike, high: ArrayLike, dim: int = 33, *, bandwidth: float = 0.5, seed: int = 0
 ) -> Partial:
-    """Random Fourier features: the cosines and sines of `dim // 2` random frequencies.
+    """Random Fourier features of a `Simulator`'s state: cosines and sines of random frequencies.
 
-    φ(x)ᵀφ(y) tends to exp(−‖x − y‖²/2·bandwidth²), with the box's sides as units. An odd `dim`
-    adds a constant.
+    With the box's sides as units, φ(x)ᵀφ(y) tends to exp(−‖x − y‖²/(2·bandwidth²)) as `dim` grows.
 
-    >>> fourier_features([-1, -8], [1, 8], dim=9)(0, jnp.zeros(2)).shape
-    (9,)
+    Args:
+        low: `[n]`, the least usual value of each of the state's n numbers; or one for all.
+        high: `[n]`, the greatest. With `low`, it sets each coordinate's scale.
+        dim: The number of features: two for each frequency, and a constant if it is odd.
+        bandwidth: The distance over which states look alike, as a share of the box's sides.
+        seed: It draws the frequencies.
+
+    Returns:
+        A function `(stage, s) -> [dim]` of norm 1. `s` is an array or a pytree of them.
+
+    Examples:
+        States one bandwidth apart have an inner product near exp(−1/2):
+
+        >>> features = jax.jit(jl.envs.fourier_features(low=0, high=1, dim=2000))
+        >>> round(float(np.dot(features(0, 0.0), features(0, 0.5))), 1)
+        0.6
     """
     box, dim = _box(low, high), whole_number("dim", dim)
     check_model_size("These features", dim * len(box[0]), "Use a smaller dim")
@@ -42,13 +57,26 @@ def fourier_features(
     return Partial(_fourier, box, frequencies, phases)
 
 
-def radial_features(low: Any, high: Any, cells: Any = 3, *, bandwidth: float = 0.5) -> Partial:
-    """A Gaussian bump in each cell of a grid, whose deviation is `bandwidth` cells.
+def radial_features(
+    low: ArrayLike, high: ArrayLike, cells: ArrayLike = 3, *, bandwidth: float = 0.5
+) -> Partial:
+    """Features of a `Simulator`'s state: a Gaussian bump in each cell of a grid.
 
-    `cells` is their number along every coordinate, or along each: 1 ignores a coordinate.
+    φ_i(x) is proportional to exp(−‖x − c_i‖²/(2·bandwidth²)), for the centre c_i of cell i.
 
-    >>> radial_features([-1, -8], [1, 8], cells=[3, 2])(0, jnp.zeros(2)).shape
-    (6,)
+    Args:
+        low: `[n]`, the least usual value of each of the state's n numbers; or one for all.
+        high: `[n]`, the greatest. With `low`, it sets each coordinate's scale.
+        cells: The number of cells along every coordinate, or `[n]`. 1 ignores a coordinate.
+        bandwidth: The bumps' standard deviation, in cells.
+
+    Returns:
+        A function `(stage, s) -> [Π cells]` of norm 1. `s` is an array or a pytree of them.
+
+    Examples:
+        >>> features = jax.jit(jl.envs.radial_features(low=0, high=1, cells=3))
+        >>> print(np.round(features(0, 0.5), 2))
+        [0.13 0.98 0.13]
     """
     box = _box(low, high)
     counts = _counts(cells, box, len(box[0]))
@@ -57,13 +85,26 @@ def radial_features(low: Any, high: Any, cells: Any = 3, *, bandwidth: float = 0
     return Partial(_radial, box, counts / bandwidth, centres / bandwidth)
 
 
-def tile_features(low: Any, high: Any, cells: Any = 3, *, tilings: int = 2) -> Partial:
-    """Tile coding: which cell holds `s`, in each of several shifted grids.
+def tile_features(
+    low: ArrayLike, high: ArrayLike, cells: ArrayLike = 3, *, tilings: int = 2
+) -> Partial:
+    """Tile coding of a `Simulator`'s state: which cell holds it, in each of several shifted grids.
 
-    `cells` is as for `radial_features`. The outer cells reach past the box.
+    The outer cells reach past the box.
 
-    >>> tile_features(0, 1, cells=3, tilings=1)(0, 0.5).tolist()
-    [0.0, 1.0, 0.0]
+    Args:
+        low: `[n]`, the least usual value of each of the state's n numbers; or one for all.
+        high: `[n]`, the greatest. With `low`, it sets each coordinate's scale.
+        cells: The number of cells along every coordinate, or `[n]`. 1 ignores a coordinate.
+        tilings: The number of grids.
+
+    Returns:
+        A function `(stage, s) -> [tilings·Π cells]` of norm 1. `s` is an array or a pytree of them.
+
+    Examples:
+        >>> features = jax.jit(jl.envs.tile_features(low=0, high=1, cells=3, tilings=1))
+        >>> features(0, 0.5).tolist()
+        [0.0, 1.0, 0.0]
     """
     box, tilings = _box(low, high), whole_number("tilings", tilings)
     counts = _counts(cells, box, tilings + len(box[0]))
@@ -73,37 +114,37 @@ def tile_features(low: Any, high: Any, cells: Any = 3, *, tilings: int = 2) -> P
     return Partial(_tiles, box, counts.astype(float), (steps + 0.5) / tilings - 0.5, places)
 
 
-FEATURE_MAPS: dict[str, Any] = {
+FEATURE_MAPS: dict[str, Callable[..., Partial]] = {
     "fourier": fourier_features,
     "radial": radial_features,
     "tile": tile_features,
 }
 
 
-def _fourier(box: Box, frequencies: Array, phases: Array, stage: Any, s: Any) -> Array:
+def _fourier(box: Box, frequencies: Array, phases: Array, stage: Index, s: object) -> Array:
     angles = project(as_real(frequencies), _within(box, s)) + as_real(phases)
-    return jnp.cos(angles) / math.ceil(len(phases) / 2) ** 0.5
+    return jnp.cos(angles) / math.pow(math.ceil(len(phases) / 2), 0.5)
 
 
-def _radial(box: Box, scales: Array, centres: Array, stage: Any, s: Any) -> Array:
+def _radial(box: Box, scales: Array, centres: Array, stage: Index, s: object) -> Array:
     squares = jnp.square((_within(box, s) * as_real(scales))[None] - as_real(centres)).sum(1)
     bumps = jnp.exp((squares.min() - squares) / 2)
     return bumps / jnp.sqrt(jnp.square(bumps).sum())
 
 
-def _tiles(box: Box, counts: Array, shifts: Array, places: Array, stage: Any, s: Any) -> Array:
+def _tiles(box: Box, counts: Array, shifts: Array, places: Array, stage: Index, s: object) -> Array:
     counts = as_real(counts)[None]
     cell = jnp.clip(jnp.floor(_within(box, s)[None] * counts + as_real(shifts)), 0, counts - 1)
     inside = as_real((cell[:, None] == as_real(places)[None]).all(-1)).ravel()
     return jnp.where(jnp.isnan(cell).any(), jnp.nan, inside / len(shifts) ** 0.5)
 
 
-def flattened(s: Any) -> Array:
+def flattened(s: object) -> Array:
     """All the numbers of a pytree, in the working precision."""
     return jnp.concatenate([as_real(leaf).ravel() for leaf in jax.tree.leaves(s)])
 
 
-def _within(box: Box, s: Any) -> Array:
+def _within(box: Box, s: object) -> Array:
     """The coordinates of `s`, which run from 0 to 1 in the box."""
     point, (low, sides) = flattened(s), box
     if len(point) != len(low):
@@ -114,7 +155,7 @@ def _within(box: Box, s: Any) -> Array:
     return (point - as_real(low)) / as_real(sides)
 
 
-def _box(low: Any, high: Any) -> Box:
+def _box(low: ArrayLike, high: ArrayLike) -> Box:
     low, high = (real_array(*x).astype(float).ravel() for x in (("low", low), ("high", high)))
     if len(low) != len(high) and 1 not in (len(low), len(high)):
         raise InputError(f"low has {len(low)} numbers and high has {len(high)}: make them equal.")
@@ -129,10 +170,10 @@ def _box(low: Any, high: Any) -> Box:
 
 def is_bounded(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Which ranges are finite. Environments write the largest float32 for infinity."""
-    return np.maximum(np.abs(low), np.abs(high)) < 1e30
+    return np.asarray(np.maximum(np.abs(low), np.abs(high)) < 1e30)
 
 
-def _counts(cells: Any, box: Box, numbers_each: int) -> np.ndarray:
+def _counts(cells: ArrayLike, box: Box, numbers_each: int) -> np.ndarray:
     counts = [whole_number("cells", count) for count in np.ravel(cells).tolist()]
     counts *= len(box[0]) if len(counts) == 1 else 1
     if len(counts) != len(box[0]):
@@ -142,7 +183,7 @@ def _counts(cells: Any, box: Box, numbers_each: int) -> np.ndarray:
     return np.array(counts)
 
 
-def _positive(name: str, value: Any) -> float:
+def _positive(name: str, value: float) -> float:
     number = real_array(name, value)
     if number.ndim or not 0 < number < np.inf:
         raise InputError(f"{name} must be one number above 0, not {value!r}.")

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,56 +15,73 @@ from jaxlinrl._base.feature_forms import Blocks, Features, OneHot, written_out
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage
 from jaxlinrl._base.numerics import as_real, keeping_digits
+from jaxlinrl._base.types import Key
 from jaxlinrl.envs.transitions import Transitions
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class MDP:
-    """A finite-horizon MDP with features, as a pytree. Make one with `from_arrays` or a family.
+    """A finite-horizon MDP with features, as a pytree. Make one with a reader or a family.
 
-    An array that is the same at every stage is stored once: each T below is the horizon, or 1.
+    It has S states, A actions, H stages, and features φ_h(s, a) of d numbers. An array that is the
+    same at every stage is stored once, so each T below is H or 1. `features`, `rewards` and
+    `dense_transitions()` write every stage out.
+
+    Attributes:
+        stage_features: `[T, S, A, d]`, as an array or in a compact form.
+        stage_rewards: `[T, S, A]` mean rewards.
+        transitions: P(s′ | s, a) in a dense, sparse or factored form.
+        initial: `[C, S]`. Episode k starts from a draw of row (k − 1) mod C.
+        reward_noise: `[]` or `[T, S, A]`, the standard deviation of Gaussian noise on observed
+            rewards; or None.
+        horizon: H. It is static under `jit`, as are the names.
+        state_names: The S names that a table gave the states, or None.
+        action_names: Likewise for the A actions.
+        prizes: `[T]` for Bernoulli rewards, where a step pays its stage's prize or 0; or None.
+        published_range: `[2]`, the least and greatest mean reward, if a paper ran LSVI-UCB's kin
+            on this model though its rewards leave [0, 1]. Those agents then accept rewards within
+            it. None for other models.
+
+    Examples:
+        >>> mdp = jl.envs.from_arrays(np.ones((1, 2, 1)), np.ones((1, 2, 1)), [[0, 1]], horizon=3)
+        >>> mdp
+        MDP(states=1, actions=2, horizon=3, dim=1)
+        >>> mdp.stage_rewards.shape, mdp.rewards.shape
+        ((1, 1, 2), (3, 1, 2))
     """
 
     stage_features: Features
-    """`[T, S, A, d]`, as an array or a compact form. `features` has every stage, written out."""
     stage_rewards: Array
-    """`[T, S, A]` mean rewards. `rewards` has every stage."""
     transitions: Transitions
-    """The kernel, dense, sparse or factored. `dense_transitions()` gives it as an array."""
     initial: Array
-    """`[C, S]`: episode k starts from a draw of row (k − 1) mod C."""
     reward_noise: Array | None
-    """`[]` or `[T, S, A]`: the standard deviation of Gaussian noise on rewards. None for none."""
     horizon: int = dataclasses.field(metadata={"static": True})
     state_names: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     action_names: tuple[str, ...] | None = dataclasses.field(
         default=None, metadata={"static": True}
     )
     prizes: Array | None = None
-    """`[T]`, for Bernoulli rewards: a step pays its stage's prize or 0. None for other rewards."""
     published_range: Array | None = None
-    """`[2]`, the least and greatest mean reward, if a paper ran LSVI-UCB's kin on this model though
-    its rewards leave [0, 1]. Those agents then accept rewards within it. None for other models."""
 
     @property
     def states(self) -> int:
-        """S."""
+        """S, the number of states."""
         return self.stage_features.shape[-3]
 
     @property
     def actions(self) -> int:
-        """A."""
+        """A, the number of actions."""
         return self.stage_features.shape[-2]
 
     @property
     def dim(self) -> int:
-        """d. Stages with fewer features pad them with zeros."""
+        """d, the number of features. Stages with fewer pad them with zeros."""
         return self.stage_features.shape[-1]
 
     @property
     def features(self) -> Array:
-        """`[H, S, A, d]`."""
+        """`[H, S, A, d]` features, written out. It is refused past the limit on a model's size."""
         features = self.stage_features
         if isinstance(features, OneHot | Blocks):
             size = self.horizon * math.prod(features.shape[-3:])
@@ -92,7 +108,17 @@ class MDP:
         return 0.0 if self.reward_noise is None else float(np.asarray(self.reward_noise).max())
 
     def observe(self, stage: ArrayLike, s: ArrayLike, a: ArrayLike, word: Array) -> Array:
-        """The reward seen at one step, from a random uint32, which is unused unless `noisy`."""
+        """The reward that an agent sees at one step: the mean, with the model's noise.
+
+        Args:
+            stage: The stage, from 0.
+            s: The state.
+            a: The action.
+            word: A uniformly random uint32, which is unused unless the model is `noisy`.
+
+        Returns:
+            `[]`, in the working precision.
+        """
         mean, noise = as_real(at_stage(self.stage_rewards, stage, s, a)), self.reward_noise
         if self.prizes is not None:
             prize = as_real(at_stage(self.prizes, stage))
@@ -103,7 +129,14 @@ class MDP:
         return mean + as_real(deviation) * to_normal(word)
 
     def dense_transitions(self) -> Array:
-        """`[H, S, A, S]` probabilities."""
+        """The transitions, written out.
+
+        Returns:
+            `[H, S, A, S]` probabilities of the next state.
+
+        Raises:
+            InputError: If they are past the limit on a model's size.
+        """
         size = self.horizon * self.states * self.actions * self.states
         check_model_size("The dense transitions", size, "Keep the model sparse or factored")
         with keeping_digits(self.transitions):
@@ -121,5 +154,5 @@ class MDP:
         return f"MDP({', '.join(f'{name}={getattr(self, name)}' for name in sizes)})"
 
 
-Family = Callable[[Array, Any], MDP]
+Family = Callable[[Key, ArrayLike], MDP]
 """Any pure function from a random key and ζ to a model."""

@@ -18,14 +18,23 @@ _NEGLIGIBLE = 1e-3
 
 
 class Solution(NamedTuple):
-    """A model's optimal values."""
+    """A model's optimal values, as `solve` gives them.
+
+    Attributes:
+        q: `[H, S, A]`, Q*.
+        v: `[H, S]`, V*.
+        gap: `[]`, Δ: the least V* − Q* that is not a tie, among the states that some policy
+            reaches at each stage. It is infinite if all are ties.
+
+    Examples:
+        >>> q, v, gap = jl.solve(jl.envs.from_arrays(np.eye(3), rewards=[0.25, 0.5, 1]))
+        >>> q.tolist(), v.tolist(), float(gap)
+        ([[[0.25, 0.5, 1.0]]], [[1.0]], 0.5)
+    """
 
     q: Array
-    """`[H, S, A]`, Q*."""
     v: Array
-    """`[H, S]`, V*."""
     gap: Array
-    """`[]`, Δ: the least V* − Q* in a reachable state that is not a tie; infinite if none is."""
 
 
 def reachable(mdp: MDP) -> Array:
@@ -72,14 +81,34 @@ def check_solvable(mdp: MDP) -> None:
 
 
 @jax.jit
-def _solve(mdp: MDP) -> Solution:
+def _solve(mdp: MDP) -> tuple[Array, Array, Array]:
     q = optimal_q(mdp)
     v = q.max(-1)
-    return Solution(q, v, least_gap(mdp, action_gaps(q, v)))
+    return q, v, least_gap(mdp, action_gaps(q, v))
 
 
 def solve(mdp: MDP) -> Solution:
-    """Q*, V* and the minimal gap, by backward induction in the caller's precision."""
+    """Q*, V* and the minimal gap of a known model, by backward induction.
+
+    From V*_H = 0, Q*_h(s, a) = r_h(s, a) + Σ P_h(s′ | s, a)·V*_{h+1}(s′) and V*_h = max_a Q*_h.
+    It computes in the caller's precision, and works under `jit` and `vmap`.
+
+    Args:
+        mdp: One model. A `Simulator` has no table to solve.
+
+    Returns:
+        A `Solution`: `q` `[H, S, A]`, `v` `[H, S]` and `gap`.
+
+    Raises:
+        InputError: If the model breaks an assumption, or its values would not fit in memory.
+
+    Examples:
+        One state, whose better action pays 1 at each of three stages:
+
+        >>> mdp = jl.envs.from_arrays(np.ones((1, 2, 1)), np.ones((1, 2, 1)), [[0, 1]], horizon=3)
+        >>> jl.solve(mdp).v.tolist()
+        [[3.0], [2.0], [1.0]]
+    """
     check_model(mdp)
     check_solvable(mdp)
-    return _solve(cast_floats(mdp))
+    return Solution(*_solve(cast_floats(mdp)))

@@ -2,17 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, keeping_digits, tolerance
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.inputs import keeping_float64, own_copy, per_pair, real_array
+from jaxlinrl.envs.inputs import RealArray, keeping_float64, own_copy, per_pair, real_array
 from jaxlinrl.envs.matrices import kernel_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable, solve
@@ -23,10 +24,24 @@ _MOST_PLANNED_STAGES = 1000
 def rescale_rewards(mdp: MDP) -> MDP:
     """The model with mean rewards in [0, 1], and the same optimal policies.
 
-    Rewards are raised until none is negative, absorbing states' too, and then divided until none
-    is above 1. Gaps, regret and noise shrink by that divisor, and one so large that a clear gap
-    becomes a tie is refused. A model that is in range is unchanged. Raised rewards stay linear only
-    if a constant is linear in the features.
+    Each reward becomes (r − m)/c, absorbing states' too, where m = min(0, min r) and
+    c = max(1, max r − m). Gaps, regret and noise are divided by c. A model that is in range is
+    unchanged. Raised rewards stay linear only if a constant is linear in the features.
+
+    Args:
+        mdp: The model.
+
+    Returns:
+        A model with the same features and transitions.
+
+    Raises:
+        InputError: If a clear gap would shrink to a tie, as it does beside a penalty of −10⁹.
+            Mark a forbidden action with a reward of −∞ instead.
+
+    Examples:
+        >>> arms = jl.envs.from_arrays(np.eye(3), rewards=[-1, 0, 3])
+        >>> jl.envs.rescale_rewards(arms).rewards.tolist()
+        [[[0.0, 0.25, 1.0]]]
     """
     check_model(mdp)
     with keeping_digits(mdp):
@@ -37,7 +52,7 @@ def rescale_rewards(mdp: MDP) -> MDP:
         return dataclasses.replace(mdp, stage_rewards=rewards, reward_noise=noise)
 
 
-def unit_rewards(rewards: Any) -> tuple[Any, Any]:
+def unit_rewards(rewards: RealArray) -> tuple[Array, Array]:
     """Rewards raised and divided into [0, 1], and the divisor."""
     with keeping_digits(rewards):
         raised = jnp.asarray(rewards) - jnp.minimum(rewards.min(), 0)
@@ -67,34 +82,34 @@ def check_gaps_survive(before: np.ndarray, after: np.ndarray, divisor: float, me
         )
 
 
-def noise_fields(reward_noise: Any, sizes: Sequence[int]) -> dict[str, Any]:
-    """The fields of an `MDP` that a reader's `reward_noise` stands for. `sizes` are H, S and A."""
+def noise_fields(reward_noise: ArrayLike, sizes: Sequence[int]) -> tuple[Array | None, ...]:
+    """An `MDP`'s `reward_noise` and `prizes`, from a reader's argument. `sizes` are H, S and A."""
     if isinstance(reward_noise, str):
         if reward_noise.lower() != "bernoulli":
             raise InputError(
                 f'reward_noise must be a standard deviation or "bernoulli", not "{reward_noise}".'
             )
-        return {"reward_noise": None, "prizes": as_real(np.ones(1))}
+        return None, as_real(np.ones(1))
     noise = own_copy(real_array("reward_noise", reward_noise))
     if noise.ndim:
         noise = per_pair("reward_noise", noise, sizes)
     absent = not is_traced(noise) and not noise.any()
-    return {"reward_noise": None if absent else as_real(noise), "prizes": None}
+    return None if absent else as_real(noise), None
 
 
-def with_noise(mdp: MDP, reward_noise: Any) -> MDP:
+def with_noise(mdp: MDP, reward_noise: ArrayLike) -> MDP:
     """The same model with other noise on its rewards."""
     with keeping_float64((mdp, reward_noise)):
-        fields = noise_fields(reward_noise, (mdp.horizon, mdp.states, mdp.actions))
-    check_model(mdp := dataclasses.replace(mdp, **fields))
+        noise, prizes = noise_fields(reward_noise, (mdp.horizon, mdp.states, mdp.actions))
+    check_model(mdp := dataclasses.replace(mdp, reward_noise=noise, prizes=prizes))
     return mdp
 
 
-def discounted(mdp: MDP, discount: Any) -> MDP:
+def discounted(mdp: MDP, discount: ArrayLike) -> MDP:
     """The model whose rewards at stage h, from 0, are multiplied by discountʰ, noise and all."""
     factor = own_copy(real_array("discount", discount))
     if factor.ndim or not (is_traced(factor) or 0 < factor <= 1):
-        raise InputError(f"discount must be one number above 0 and at most 1, not {discount}.")
+        raise InputError(f"discount must be one number above 0 and at most 1, not {discount!s}.")
     if not is_traced(factor) and factor == 1:
         return mdp
     shape = mdp.horizon, mdp.states, mdp.actions

@@ -3,8 +3,7 @@
 import copy
 import math
 import numbers
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -15,144 +14,143 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced
+from jaxlinrl._base.types import Key, PyTree, Tree
 from jaxlinrl.envs.inputs import own_copy
 
-FUNCTIONS = ("reset", "step", "features", "means")
 _SIGNATURES = {
     "reset": "reset(key)",
     "step": "step(key, stage, s, a)",
     "features": "features(stage, s)",
     "means": "means(s)",
 }
+_DATA = (*_SIGNATURES, "optimum")
+_STATIC = ("horizon", "actions", "dim", "blocks", "origin", "_widened")
 
 
-class _Fixed(NamedTuple):
-    horizon: int
-    actions: int
-    dim: int
-    blocks: int
-    origin: str | None
-    widened: tuple[tuple[int, type], ...] = ()
-    """The leaves of the state that `reset` gives too narrow for `step`, and the type of each."""
-
-
-@jax.tree_util.register_pytree_node_class
 class Simulator:
-    """A model made of pure JAX functions, whose states are any pytree of arrays.
+    """A model made of pure JAX functions, for states that cannot be listed.
 
-    It is a pytree too. A function may be a `jax.tree_util.Partial`, whose arrays are then data:
-    new values of them compile nothing.
+    A state is any pytree of arrays. It keeps what `step` gives it: if `reset` gives an integer and
+    `step` a float, both are floats. The simulator is a pytree too. A function may be a
+    `jax.tree_util.Partial`, whose arrays are then data: new values of them compile nothing.
 
     Args:
         reset: `(key) -> s`, the start state.
         step: `(key, stage, s, a) -> (next s, reward)`. An episode that ends early must absorb.
         features: `(stage, s) -> [A, d]`, with norms at most 1. Or `[m]`, features of the state
-            alone: each action then gets its own block of them, and d is A·m.
+            alone: each action then gets its own block of them, never written out, and d is A·m.
         horizon: H.
-        actions: A, for features of the state alone.
+        actions: A, which is needed for features of the state alone.
         means: For a bandit, `(s) -> [A]` mean rewards. Regret is then exact.
         optimum: The best policy's expected return. Regret is then sampled: this, less each
             episode's return. With neither, regret is NaN and runs give their `returns`.
 
-    >>> walk = Simulator(
-    ...     lambda key: jax.random.normal(key),
-    ...     lambda key, stage, s, a: (jnp.where(a == 0, s - 0.5, s + 0.5), jnp.exp(-s * s)),
-    ...     lambda stage, s: jnp.array([jnp.cos(s), jnp.sin(s)]),
-    ...     horizon=5,
-    ...     actions=2,
-    ... )
-    >>> walk
-    Simulator(actions=2, horizon=5, dim=4)
+    Attributes:
+        dim: d.
+        blocks: A if each action has its own block of features, and otherwise 1.
+        origin: The name and options that a command or an experiment file made it from, as JSON.
+
+    Raises:
+        InputError: If a function cannot be traced, or returns the wrong shapes.
+
+    Examples:
+        >>> walk = jl.envs.Simulator(
+        ...     lambda key: jax.random.normal(key),
+        ...     lambda key, stage, s, a: (jnp.where(a == 0, s - 0.5, s + 0.5), jnp.exp(-s * s)),
+        ...     lambda stage, s: jnp.array([jnp.cos(s), jnp.sin(s)]),
+        ...     horizon=5,
+        ...     actions=2,
+        ... )
+        >>> walk, walk.regret_kind
+        (Simulator(actions=2, horizon=5, dim=4), 'unknown')
     """
 
     states = None
     noise_scale = 0.0
+    actions = dim = blocks = 0  # until the functions have been traced
+    origin: str | None = None
+    _widened: tuple[tuple[int, type], ...] = ()
+    """The leaves of the state that `reset` gives too narrow for `step`, and the type of each."""
 
     def __init__(
         self,
-        reset: Callable,
-        step: Callable,
-        features: Callable,
+        reset: Callable[[Key], Tree],
+        step: Callable[[Key, Array, Tree, Array], tuple[Tree, ArrayLike]],
+        features: Callable[[Array, Tree], ArrayLike],
         horizon: int,
         *,
         actions: int | None = None,
-        means: Callable | None = None,
-        optimum: ArrayLike | None = None,
+        means: Callable[[Tree], ArrayLike] | None = None,
+        optimum: float | Array | None = None,
     ) -> None:
         self.reset, self.step = _as_pytree("reset", reset), _as_pytree("step", step)
         self.features = _as_pytree("features", features)
-        self.means: Any = None if means is None else _as_pytree("means", means)
-        self.optimum: Any = optimum
-        horizon = whole_number("horizon", horizon)
-        if means is not None and (horizon > 1 or optimum is not None):
+        self.means = None if means is None else _as_pytree("means", means)
+        self.optimum = optimum
+        self.horizon = whole_number("horizon", horizon)
+        if means is not None and (self.horizon > 1 or optimum is not None):
             raise InputError("means= is for a bandit, with horizon=1 and no optimum=.")
         if optimum is not None and not is_traced(optimum):
-            self.optimum = np.asarray(optimum).tolist()
-            if not isinstance(self.optimum, numbers.Real) or not math.isfinite(self.optimum):
+            number = np.asarray(optimum).tolist()
+            if not isinstance(number, numbers.Real) or not math.isfinite(number):
                 raise InputError(f"optimum must be one finite number, not {optimum!r}.")
-            self.optimum = float(self.optimum)
-        self._fixed = _Fixed(horizon, 0, 0, 0, None)
-        self._fixed = _Fixed(horizon, *self._sizes(actions), None)
+            self.optimum = float(number)
+        self.actions, self.dim, self.blocks = self._sizes(actions)
         while narrow := self._too_narrow():
-            self._fixed = self._fixed._replace(widened=self._fixed.widened + narrow)
-
-    @property
-    def horizon(self) -> int:
-        """H."""
-        return self._fixed.horizon
-
-    @property
-    def actions(self) -> int:
-        """A."""
-        return self._fixed.actions
-
-    @property
-    def dim(self) -> int:
-        """d."""
-        return self._fixed.dim
-
-    @property
-    def blocks(self) -> int:
-        """A if each action has its own block of features, and otherwise 1."""
-        return self._fixed.blocks
-
-    @property
-    def origin(self) -> str | None:
-        """The name and options by which it was opened, as JSON."""
-        return self._fixed.origin
+            self._widened += narrow
 
     @property
     def regret_kind(self) -> str:
-        """`exact`, `sampled` or `unknown`."""
+        """`exact` with `means`, `sampled` with an `optimum`, and otherwise `unknown`."""
         if self.means is not None:
             return "exact"
         return "unknown" if self.optimum is None else "sampled"
 
-    def begin(self, key: Array) -> Any:
-        """`reset`, as arrays that hold what `step` gives, with floats in the working precision."""
+    def begin(self, key: Key) -> PyTree:
+        """`reset`, as a run calls it.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            A start state, whose types hold what `step` gives. Floats have the run's precision.
+        """
         leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, self.reset(key)))
-        types = dict(enumerate(leaf.dtype for leaf in leaves)) | dict(self._fixed.widened)
+        types = dict(enumerate(leaf.dtype for leaf in leaves)) | dict(self._widened)
         return cast_floats(jax.tree.unflatten(structure, map(jnp.astype, leaves, types.values())))
 
-    def move(self, key: Array, stage: ArrayLike, s: Any, a: Array) -> tuple[Any, Array]:
-        """`step`, with the types of `begin`."""
-        following, reward = self.step(key, jnp.int32(stage), s, a)
-        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), following, s), as_real(
-            reward
-        )
+    def move(self, key: Key, stage: ArrayLike, s: Tree, a: Array) -> tuple[Tree, Array]:
+        """`step`, as a run calls it.
 
-    def changed(self, origin: str | None = None, **parts: Any) -> "Simulator":
-        """With other functions of the same shapes, another `optimum`, or an `origin`."""
+        Args:
+            key: A random key.
+            stage: The stage, from 0.
+            s: A state from `begin` or `move`.
+            a: The action, an int32.
+
+        Returns:
+            The next state, with the types of `s`, and the reward.
+        """
+        following, reward = self.step(key, jnp.int32(stage), s, a)
+        following = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), following, s)
+        return following, as_real(reward)
+
+    def changed(self, **parts: object) -> "Simulator":
+        """A copy with some parts replaced. They are not checked.
+
+        Args:
+            **parts: Other `Partial` functions of the same shapes, an `optimum`, or an `origin`.
+        """
         other = copy.copy(self)
-        vars(other).update(parts, _fixed=self._fixed._replace(origin=origin or self.origin))
+        vars(other).update(parts)
         return other
 
-    def arguments(self) -> dict[str, tuple]:
-        """The shapes of what each function is called with."""
+    def arguments(self) -> dict[str, tuple[PyTree, ...]]:
+        """The shapes and types of what each function is called with, by the function's name."""
         key, number = jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((), np.int32)
         s = _shapes("reset", Partial(Simulator.begin, self), key)
-        found = {"reset": (key,), "step": (key, number, s, number), "features": (number, s)}
-        return found | ({} if self.means is None else {"means": (s,)})
+        shapes = {"reset": (key,), "step": (key, number, s, number), "features": (number, s)}
+        return shapes | ({} if self.means is None else {"means": (s,)})
 
     def _too_narrow(self) -> tuple[tuple[int, type], ...]:
         """The leaves of the state whose types would truncate what `step` gives, with wider ones."""
@@ -186,17 +184,22 @@ class Simulator:
         blocks = count if len(shape) == 1 else 1
         return count, blocks * shape[-1], blocks
 
-    def tree_flatten(self) -> tuple[tuple, _Fixed]:
-        return tuple(getattr(self, name) for name in (*FUNCTIONS, "optimum")), self._fixed
-
-    @classmethod
-    def tree_unflatten(cls, fixed: _Fixed, children: tuple) -> "Simulator":
-        made = object.__new__(cls)
-        vars(made).update(zip((*FUNCTIONS, "optimum"), children, strict=True), _fixed=fixed)
-        return made
-
     def __repr__(self) -> str:
         return f"Simulator(actions={self.actions}, horizon={self.horizon}, dim={self.dim})"
+
+
+def _flatten(model: Simulator) -> tuple[tuple[object, ...], tuple[object, ...]]:
+    data, static = (tuple(getattr(model, name) for name in names) for names in (_DATA, _STATIC))
+    return data, static
+
+
+def _unflatten(static: Iterable[object], data: Iterable[object]) -> Simulator:
+    model = object.__new__(Simulator)
+    vars(model).update(zip(_DATA + _STATIC, (*data, *static), strict=True))
+    return model
+
+
+jax.tree_util.register_pytree_node(Simulator, _flatten, _unflatten)
 
 
 def _wider(held: np.dtype, given: np.dtype) -> type | None:
@@ -206,19 +209,20 @@ def _wider(held: np.dtype, given: np.dtype) -> type | None:
     return np.int32 if short and not np.can_cast(given, held) else None
 
 
-def _as_pytree(name: str, function: Any) -> Partial:
+def _as_pytree(name: str, function: object) -> Partial:
     if not callable(function):
         raise InputError(f"{name} must be a function, {_SIGNATURES[name]}, not {function!r}.")
     if isinstance(function, Partial):
-        return jax.tree.map(own_copy, function)
+        copied: Partial = jax.tree.map(own_copy, function)
+        return copied
     return Partial(function if isinstance(function, Hashable) else function.__call__)
 
 
-def _as_array(function: Partial, *arguments: Any) -> Array:
+def _as_array(function: Partial, *arguments: object) -> Array:
     return as_real(function(*arguments))
 
 
-def _shapes(name: str, function: Partial, *arguments: Any) -> Any:
+def _shapes(name: str, function: Partial, *arguments: object) -> PyTree:
     try:
         return jax.eval_shape(lambda function, *given: function(*given), function, *arguments)
     except (TypeError, jax.errors.JAXIndexError) as error:

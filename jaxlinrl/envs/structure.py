@@ -2,15 +2,18 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.feature_forms import Blocks, OneHot, with_structure
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced, keeping_digits
+from jaxlinrl._base.types import Shape
+from jaxlinrl.envs.inputs import RealArray, real_array
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense, Sparse
 
@@ -20,22 +23,24 @@ Form = OneHot | Blocks | Sparse
 
 def structured(mdp: MDP) -> MDP:
     """The same model in the forms that fit it. What is traced stays as it is."""
-    kernel = mdp.transitions
-    if isinstance(kernel, Dense) and not is_traced(kernel):
-        table = np.asarray(kernel.probabilities)
+    transitions = mdp.transitions
+    if isinstance(transitions, Dense) and not is_traced(transitions):
+        table = np.asarray(transitions.probabilities)
         if _worth_listing(mdp.states, np.count_nonzero(table, axis=-1).max()):
             with keeping_digits(table), jax.ensure_compile_time_eval():
-                kernel = jax.tree.map(jnp.asarray, tidied(kernel))
+                transitions = jax.tree.map(jnp.asarray, tidied(transitions))
     features = with_structure(mdp.stage_features)
-    return dataclasses.replace(mdp, stage_features=features, transitions=kernel)
+    return dataclasses.replace(mdp, stage_features=features, transitions=transitions)
 
 
 def _worth_listing(states: int, width: int) -> bool:
     return states >= FEWEST_LISTED_STATES and 4 * width <= states
 
 
-def tabulated(source: str, shape: tuple[int, ...], index: Any, chances: Any) -> Dense | Sparse:
-    """The NumPy kernel of `shape` `[T, S, A, S]` that is the sum of `chances` at `index`."""
+def tabulated(
+    source: str, shape: Shape, index: Sequence[np.ndarray | int], chances: np.ndarray
+) -> Dense | Sparse:
+    """The NumPy transitions of `shape` `[T, S, A, S]` that are the sum of `chances` at `index`."""
     places, chances = _merged(np.ravel_multi_index(index, shape), chances)
     rows, following = np.divmod(places, states := shape[-1])
     counts = np.bincount(rows, minlength=math.prod(shape[:-1]))
@@ -54,14 +59,14 @@ def tabulated(source: str, shape: tuple[int, ...], index: Any, chances: Any) -> 
     return Sparse(*(array.reshape(*shape[:-1], width) for array in lists))  # type: ignore[arg-type]
 
 
-def tidied(kernel: Dense | Sparse) -> Dense | Sparse:
-    """The one NumPy kernel that `tabulated` gives for these probabilities."""
-    table: Any = kernel if isinstance(kernel, Sparse) else kernel.probabilities
+def tidied(transitions: Dense | Sparse) -> Dense | Sparse:
+    """The NumPy transitions that `tabulated` gives for these probabilities."""
+    table = transitions if isinstance(transitions, Sparse) else transitions.probabilities
     places, chances = entries(table)
     return tabulated("This model", table.shape, np.unravel_index(places, table.shape), chances)
 
 
-def entries(table: Any) -> tuple[np.ndarray, np.ndarray]:
+def entries(table: RealArray | Form) -> tuple[np.ndarray, np.ndarray]:
     """The rising flat places, and the values, of all but the zeros of a concrete array or form."""
     if isinstance(table, OneHot):
         columns = np.asarray(table.index)[..., None]
@@ -85,8 +90,8 @@ def _merged(places: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
     return places[values != 0], values[values != 0]
 
 
-def outline(value: Any) -> Any:
-    """For a form, an array that takes no memory and has its shape, less a T of 1."""
+def outline(name: str, value: ArrayLike | Form) -> RealArray:
+    """`real_array`; or for a form, an array of its shape, less a T of 1, that takes no memory."""
     if not isinstance(value, Form):
-        return value
+        return real_array(name, value)
     return np.broadcast_to(0.0, value.shape[value.shape[0] == 1 :])

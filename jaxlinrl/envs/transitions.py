@@ -1,6 +1,6 @@
-"""Transition kernels: dense, sparse or factored. Each method is for one model and one stage.
+"""Transitions: dense, sparse or factored. Each method is for one model and one stage.
 
-A leading axis T is the horizon, or 1 for a kernel that is the same at every stage.
+A leading axis T is the horizon, or 1 for transitions that are the same at every stage.
 """
 
 from typing import NamedTuple

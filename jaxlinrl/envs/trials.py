@@ -1,6 +1,6 @@
 """What a `Simulator` must satisfy, as far as a few episodes of random play can show."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxlinrl._base.classes import Classes
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.numerics import as_real, cast_floats
+from jaxlinrl._base.types import Key, Tree
 from jaxlinrl.envs.simulator import Simulator
 
 _EPISODES, _REPEATS = 32, 32
@@ -33,7 +34,7 @@ class Trial(NamedTuple):
 
 @jax.jit
 def _trial(_: Classes, model: Simulator) -> tuple[Trial, Array]:
-    def step(s: Any, given: tuple[Array, Array]) -> tuple[Any, tuple[Trial, Array]]:
+    def step(s: Tree, given: tuple[Array, Key]) -> tuple[Tree, tuple[Trial, Array]]:
         stage, (first, *keys) = given[0], jax.random.split(given[1], 3)
         a = jax.random.randint(first, (), 0, model.actions, jnp.int32)
         rows = jnp.atleast_2d(as_real(model.features(stage, s)))
@@ -44,10 +45,10 @@ def _trial(_: Classes, model: Simulator) -> tuple[Trial, Array]:
         if model.means is not None:
             rewards, errors = as_real(model.means(s)), 0 * errors
         sums = jnp.sum(rows.ravel() * jnp.cos(as_real(np.arange(rows.size))))
-        found = Trial(jnp.linalg.norm(rows, axis=1).max(), sums, rewards, errors)
-        return model.move(keys[1], stage, s, a)[0], (found, draws[0])
+        seen = Trial(jnp.linalg.norm(rows, axis=1).max(), sums, rewards, errors)
+        return model.move(keys[1], stage, s, a)[0], (seen, draws[0])
 
-    def episode(key: Array) -> tuple[Trial, Array]:
+    def episode(key: Key) -> tuple[Trial, Array]:
         keys = jax.random.split(key, model.horizon + 1)
         stages = jnp.arange(model.horizon, dtype=jnp.int32)
         return lax.scan(step, model.begin(keys[0]), (stages, keys[1:]))[1]
@@ -63,7 +64,8 @@ def trial(model: Simulator) -> Trial:
 def observed(model: Simulator) -> tuple[Trial, Array]:
     """The `trial`, and one observed reward of each of its steps, noise included."""
     with jax.core.eval_context():
-        return jax.device_get(_trial(Classes.of(model), cast_floats(model)))
+        seen, rewards = jax.device_get(_trial(Classes.of(model), cast_floats(model)))
+    return seen, rewards
 
 
 def check_trial(model: Simulator, reward_range: tuple[float, float] | None) -> None:

@@ -2,11 +2,12 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlinrl._base.feature_forms import Blocks, Features, OneHot
+from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.numerics import as_real, cast_floats, real
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.mdp import MDP
@@ -20,24 +21,18 @@ def widened(model: Model) -> Model:
 
     In float64, float32's rounding of those would decide ties, and break the assumptions.
     """
-    wide = cast_floats(model)
     if not isinstance(model, MDP) or real() == np.float32:
-        return wide
+        return cast_floats(model)
     rewards = as_real(model.stage_rewards)
     if model.stage_rewards.dtype == np.float32:
         within = jnp.clip(rewards, 0, 1)
         rewards = jnp.where(jnp.abs(rewards - within) < _ROUNDING, within, rewards)
-    features = _with_unit_norms(model.stage_features)
-    return dataclasses.replace(wide, stage_features=features, stage_rewards=rewards)  # type: ignore[type-var]
+    form = model.stage_features
+    features = form if isinstance(form, OneHot) else jax.tree.map(_with_unit_norms, form)
+    return dataclasses.replace(cast_floats(model), stage_features=features, stage_rewards=rewards)
 
 
-def _with_unit_norms(features: Features) -> Features:
-    if isinstance(features, Blocks):
-        return Blocks(_rows(features.rows))
-    return features if isinstance(features, OneHot) else _rows(features)
-
-
-def _rows(rows: Array) -> Array:
+def _with_unit_norms(rows: Array) -> Array:
     if rows.dtype != np.float32:
         return as_real(rows)
     squares = jnp.square(as_real(rows)).sum(-1, keepdims=True)

@@ -1,22 +1,25 @@
 """What the built-in families share."""
 
 import dataclasses
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxlinrl._base.feature_forms import written_out
+from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.feature_forms import Features, written_out
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl._base.numerics import as_real
+from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.parameters import check_parameters
+from jaxlinrl._base.types import Key
 from jaxlinrl.envs.checks import check_zeta
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense, Factored, Transitions
 
 MOST_DENSE_STATES = 64
+RESCALE = "map rewards into [0, 1], and add a constant feature"
 Drawn = TypeVar("Drawn")
 """What a family gives: an `MDP` or a `Simulator`."""
 
@@ -29,43 +32,74 @@ class BuiltIn(Generic[Drawn]):
         self._check()
         check_model_size(repr(self), self._numbers())
 
-    def __call__(self, key: Array, zeta: ArrayLike) -> Drawn:
+    def __call__(self, key: Key, zeta: ArrayLike) -> Drawn:
+        """Draws one model. It works under `jit` and `vmap`.
+
+        Args:
+            key: A random key. It gives the same base model at every ζ, and in both precisions.
+            zeta: ζ, one number in [0, 1].
+
+        Returns:
+            The model, in the caller's precision.
+        """
         check_zeta(zeta)
-        return _draw(self, key, as_real(zeta))
+        model: Drawn = _draw(self, key, as_real(zeta))
+        return model
 
     def _check(self) -> None:
         """Raise `InputError` if the parameters do not suit each other."""
 
     def _numbers(self) -> int:
-        """How many numbers one model holds."""
-        raise NotImplementedError
+        """About how many numbers one model holds. This default is for a few, fixed in number."""
+        return 20
 
-    def _draw(self, key: Array, zeta: Array) -> Drawn:
+    def _draw(self, key: Key, zeta: Array) -> Drawn:
         raise NotImplementedError
 
 
 @jax.jit(static_argnums=0)
-def _draw(family: BuiltIn, key: Array, zeta: Array) -> Any:
+def _draw(family: BuiltIn[Drawn], key: Key, zeta: Array) -> Drawn:
     return family._draw(key, zeta)
 
 
-def noise(deviation: float) -> Array | None:
-    """A model's `reward_noise`."""
-    return as_real(deviation) if deviation else None
+def assemble(
+    features: Features,
+    rewards: Array,
+    transitions: Transitions,
+    horizon: int,
+    deviation: float = 0.0,
+    initial: Array | None = None,
+) -> MDP:
+    """A model with Gaussian noise of that `deviation`, whose starts are by default uniform."""
+    states, noise = rewards.shape[1], as_real(deviation) if deviation else None
+    initial = jnp.full((1, states), 1 / states, real()) if initial is None else initial
+    return MDP(features, rewards, transitions, initial, noise, horizon)
 
 
-def compact(kernel: Factored) -> Transitions:
+def bandit(features: Array, rewards: Array, contexts: Array, deviation: float) -> MDP:
+    """A bandit from `[S, A, d]` features, `[S, A]` means and the contexts' `[S]` probabilities."""
+    moves = low_rank(jnp.ones((1, *rewards.shape, 1), real()), contexts[None, None])
+    return assemble(features[None], rewards[None], moves, 1, deviation, contexts[None])
+
+
+def check_gap(gap: float | None, actions: int, dim: int) -> None:
+    """Raise `InputError` if a model is too small to be given a gap."""
+    if gap is not None and min(actions, dim) < 2:
+        raise InputError("gap= needs at least 2 actions and 2 features: raise them or drop it.")
+
+
+def compact(moves: Factored) -> Transitions:
     """The form that is quicker to sample: a table if it is small."""
-    return Dense(kernel.dense()) if kernel.anchors.shape[-1] <= MOST_DENSE_STATES else kernel
+    return Dense(moves.dense()) if moves.anchors.shape[-1] <= MOST_DENSE_STATES else moves
 
 
 def low_rank(mixture: Array, anchors: Array) -> Transitions:
-    """The kernel mixture·anchors, without jumps."""
+    """The transitions mixture·anchors, without jumps."""
     return compact(Factored(mixture, anchors, jnp.zeros(mixture.shape[:-1], jnp.int32), as_real(0)))
 
 
 def deterministic(following: Array) -> Dense:
-    """The kernel that moves to the states `following` `[T, S, A]`."""
+    """The transitions that move to the states `following` `[T, S, A]`."""
     return Dense(as_real(jax.nn.one_hot(following, following.shape[1])))
 
 

@@ -10,35 +10,35 @@ from jax import Array, lax
 from jaxlinrl._base.bits import threefry, to_normal, to_uniform
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.numerics import real
+from jaxlinrl._base.types import Key, Shape
 
-Shape = tuple[int, ...]
 
-
-def _words(key: Array, shape: Shape) -> Array:
+def _words(key: Key, shape: Shape) -> Array:
     """Random words."""
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32)
     return threefry(jax.random.bits(key, (2,), jnp.uint32), counters, 0)[0].reshape(shape)
 
 
-def uniform(key: Array, shape: Shape) -> Array:
+def uniform(key: Key, shape: Shape) -> Array:
     """Uniform on (0, 1)."""
     return kept(to_uniform(_words(key, shape)))
 
 
-def normal(key: Array, shape: Shape) -> Array:
+def normal(key: Key, shape: Shape) -> Array:
     """Standard normal."""
     return to_normal(_words(key, shape))
 
 
-def sphere(key: Array, shape: Shape) -> Array:
+def sphere(key: Key, shape: Shape) -> Array:
     """Uniform on the unit sphere, along the last axis."""
     draws = normal(key, shape)
-    return draws / jnp.linalg.norm(draws, axis=-1, keepdims=True)
+    lengths: Array = jnp.linalg.norm(draws, axis=-1, keepdims=True)
+    return draws / lengths
 
 
-def integers(key: Array, shape: Shape, count: Array | int) -> Array:
+def integers(key: Key, shape: Shape, count: Array | int) -> Array:
     """int32, uniform on 0, …, count − 1 (to within count / 2³²)."""
-    return (_words(key, shape) % jnp.uint32(count)).astype(jnp.int32)
+    return jnp.astype(_words(key, shape) % jnp.uint32(count), jnp.int32)
 
 
 def _log(x: Array) -> Array:
@@ -51,7 +51,7 @@ def _log(x: Array) -> Array:
     return rough + error * (1 - error / 2) if x.dtype == jnp.float64 else rough
 
 
-def dirichlet(key: Array, shape: Shape, concentration: float) -> Array:
+def dirichlet(key: Key, shape: Shape, concentration: float) -> Array:
     """Dirichlet along the last axis, exactly, for a concentration α in [0.1, 1).
 
     Gamma(α) variates come from Ahrens and Dieter's rejection method GS, which compiles in a

@@ -5,7 +5,6 @@ A standard normal vector gives an ordinary model, and entries past ±2 give extr
 
 import dataclasses
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +16,19 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import HIGHEST, as_real, cast_floats, project, real
 from jaxlinrl._base.parameters import check_parameters, parameter
+from jaxlinrl._base.types import Shape
 from jaxlinrl.envs.checks import check_zeta
-from jaxlinrl.envs.families.base import noise
+from jaxlinrl.envs.families.base import assemble, check_gap
 from jaxlinrl.envs.families.perturbed import TARGETS, Perturbed, jump_shape, moved
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense
 
 _SHARPNESS = 2.0
+Tables = tuple[Array, Array]
+"""Rewards and transitions."""
 
 
-def _parts(vector: Any, shapes: list[tuple[int, ...]]) -> list[Array]:
+def _parts(vector: ArrayLike, shapes: list[Shape]) -> list[Array]:
     """The vector, cut into arrays of these shapes."""
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     if np.shape(vector) != (ends[-1],):
@@ -43,14 +45,27 @@ def _simplex(logits: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class LinearSpace:
-    """Linear MDPs with simplex features, each with any error of up to ζ. H = 1 gives bandits.
+    """Linear MDPs with simplex features and any error of up to ζ, as a space for `search`.
 
-    The vector sets φ, μ_h, θ_h, a shift u in [−1, 1] of each reward, and a distribution q of next
-    states for each pair. Then r = clip(φθ + ζ·u, 0, 1) and P = (1 − ζ)·φμ + ζ·q.
+    A vector sets φ, μ_h, θ_h, a shift u in [−1, 1] of each reward, and a distribution q of next
+    states for each pair. Then r = clip(φθ + ζ·u, 0, 1) and P = (1 − ζ)·φμ + ζ·q. Starts are
+    uniform.
 
-    >>> space = LinearSpace()
-    >>> space.size, space(np.zeros(space.size), 0.25)
-    (328, MDP(states=4, actions=5, horizon=2, dim=8))
+    Args:
+        states: S.
+        actions: A.
+        horizon: H. 1 gives bandits.
+        dim: d.
+        gap: If set, the best action of every state leads by at least this, at any ζ. It is at
+            most 0.5, and needs A ≥ 2 and d ≥ 2.
+        misspecify: What ζ perturbs: `"rewards"`, `"transitions"` or `"both"`.
+        reward_noise: The standard deviation of Gaussian noise on observed rewards.
+
+    Examples:
+        >>> space = jl.envs.LinearSpace()
+        >>> mdp = space(np.zeros(space.size), 0.25)
+        >>> space.size, mdp, np.unique(mdp.rewards).tolist()
+        (328, MDP(states=4, actions=5, horizon=2, dim=8), [0.5])
     """
 
     states: int = parameter(4, "number of states, S", at_least=1)
@@ -63,8 +78,7 @@ class LinearSpace:
 
     def __post_init__(self) -> None:
         check_parameters(self)
-        if self.gap is not None and min(self.actions, self.dim) < 2:
-            raise InputError("gap= needs at least 2 actions and 2 features: raise them or drop it.")
+        check_gap(self.gap, self.actions, self.dim)
         pairs = self.horizon * self.states * self.actions
         check_model_size(repr(self), pairs * (self.dim + self.states))
 
@@ -74,18 +88,29 @@ class LinearSpace:
         return sum(map(math.prod, self._shapes()))
 
     def __call__(self, vector: ArrayLike, zeta: ArrayLike) -> MDP:
-        check_zeta(zeta)
-        return _linear(self, as_real(zeta), *_parts(vector, self._shapes()))
+        """The model at one point of the space. It works under `jit` and `vmap`.
 
-    def _shapes(self) -> list[tuple[int, ...]]:
+        Args:
+            vector: `[size]`, any numbers. A standard normal vector gives an ordinary model, and
+                entries past ±2 give extreme ones.
+            zeta: ζ, one number in [0, 1].
+
+        Returns:
+            The model, in the caller's precision.
+        """
+        check_zeta(zeta)
+        mdp: MDP = _linear(self, as_real(zeta), *_parts(vector, self._shapes()))
+        return mdp
+
+    def _shapes(self) -> list[Shape]:
         """Where the last stage leads makes no difference, so it has no μ or q."""
-        pairs, moves = (self.states, self.actions), self.horizon - 1
+        pairs, early = (self.states, self.actions), self.horizon - 1
         return [
             (*pairs, self.dim),
-            (moves, self.dim, self.states),
+            (early, self.dim, self.states),
             (self.horizon, self.dim),
             (self.horizon, *pairs),
-            (moves, *pairs, self.states),
+            (early, *pairs, self.states),
         ]
 
 
@@ -102,18 +127,15 @@ def _linear(space: LinearSpace, zeta: Array, *parts: Array) -> MDP:
     anchors *= 1 - chance
     rewards = jnp.einsum("sad,hd->hsa", features, theta, precision=HIGHEST)
     rewards = jnp.clip(rewards + zeta * float(space.misspecify != "transitions") * shifts, 0, 1)
-    kernel = jnp.einsum("sad,hdt->hsat", features, anchors, precision=HIGHEST) + chance * detours
+    moves = jnp.einsum("sad,hdt->hsat", features, anchors, precision=HIGHEST) + chance * detours
     features = features[None]
     if space.gap is not None:
         corners = theta, anchors + chance / space.states
-        features, rewards, kernel = _keep_apart(features[0], (rewards, kernel), corners, space.gap)
-    initial = jnp.full((1, space.states), 1 / space.states, real())
-    return MDP(
-        features, rewards, Dense(kernel), initial, noise(space.reward_noise), horizon=space.horizon
-    )
+        features, rewards, moves = _keep_apart(features[0], (rewards, moves), corners, space.gap)
+    return assemble(features, rewards, Dense(moves), space.horizon, space.reward_noise)
 
 
-def _keep_apart(features: Array, pairs: tuple, corners: tuple, gap: float) -> tuple[Array, ...]:
+def _keep_apart(features: Array, pairs: Tables, corners: Tables, gap: float) -> tuple[Array, ...]:
     """Features, rewards and transitions under which each best action leads by `gap` or more.
 
     `pairs` and `corners` are the rewards and transitions of the state-actions, and of the d unit
@@ -121,9 +143,9 @@ def _keep_apart(features: Array, pairs: tuple, corners: tuple, gap: float) -> tu
     A pair that is mixed with a corner reaches any value needed, and is no further from linear.
     """
 
-    def step(values: Array, stage: tuple) -> tuple[Array, tuple[Array, ...]]:
-        (rewards, kernel), (pays, leads) = stage
-        q, ends = rewards + project(kernel, values), pays + project(leads, values)
+    def step(values: Array, stage: tuple[Tables, Tables]) -> tuple[Array, tuple[Array, ...]]:
+        (rewards, moves), (pays, leads) = stage
+        q, ends = rewards + project(moves, values), pays + project(leads, values)
         top = jnp.maximum(q.max(-1, keepdims=True), ends.min() + gap)
         best = jnp.arange(q.shape[1])[None] == q.argmax(-1, keepdims=True)
         wanted = jnp.where(best, top, jnp.minimum(q, top - gap))
@@ -133,7 +155,7 @@ def _keep_apart(features: Array, pairs: tuple, corners: tuple, gap: float) -> tu
         return top[:, 0], (
             (1 - each) * features + each * unit,
             (1 - share) * rewards + share * pays[corner],
-            (1 - each) * kernel + each * leads[corner],
+            (1 - each) * moves + each * leads[corner],
         )
 
     return lax.scan(step, jnp.zeros(len(features), real()), (pairs, corners), reverse=True)[1]
@@ -161,7 +183,7 @@ class Perturbations:
         mdp = cast_floats(self.family.mdp)
         return moved(mdp, as_real(zeta), self.family.misspecify, jnp.tanh(shifts), pick)
 
-    def _shapes(self) -> list[tuple[int, ...]]:
+    def _shapes(self) -> list[Shape]:
         mdp, target = self.family.mdp, self.family.misspecify
         return [
             (0,) if target == "transitions" else mdp.stage_rewards.shape,

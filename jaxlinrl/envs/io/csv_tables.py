@@ -1,22 +1,28 @@
-"""A table's cells as text, and its columns as numbers or flags."""
+"""A table's cells as text, and its columns as numbers, flags or names."""
 
 import contextlib
 import io
 import math
+import numbers
 import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.host import check_model_size
+from jaxlinrl.envs.inputs import first_true, some
 
-Source = Any
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source = Union[str, os.PathLike[str], "pd.DataFrame"]
 """A file's path, or a pandas DataFrame."""
 
 MISSING = {"", "?", "-", "–", "—", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"}
@@ -34,7 +40,7 @@ _FLAGS = {"t": 1, "yes": 1, "y": 1, "f": 0, "no": 0, "n": 0, "": 0}
 _NO_REMARK = re.compile(r"\W*(?!\d{4}-\d\d-)\d.*|true|false|yes|no|[tfynx]|terminal|done", re.I)
 
 
-def natural_order(name: str) -> list:
+def natural_order(name: str) -> list[int | str]:
     """A sorting key under which s2 comes before s10, and −2 before −1."""
     parts = re.split(r"((?:^-)?\d{1,18})", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -60,11 +66,16 @@ def number(cell: str) -> float:
     return top / bottom if bottom else math.nan
 
 
+def is_table(value: object) -> TypeGuard[Source]:
+    """Whether it is a path or a DataFrame."""
+    return isinstance(value, str | os.PathLike) or hasattr(value, "to_csv")
+
+
 def _text(source: Source) -> str:
-    if hasattr(source, "to_csv"):
-        return source.to_csv(index=any(source.index.names), lineterminator="\n")
-    if not isinstance(source, str | os.PathLike):
+    if not is_table(source):
         raise InputError(f"A table must be a path or a DataFrame, not {type(source).__name__}.")
+    if not isinstance(source, str | os.PathLike):
+        return str(source.to_csv(index=any(source.index.names), lineterminator="\n"))
     # Python's strings take about 16 bytes for each byte of such a file.
     check_model_size(f"Reading {source}", 2 * Path(source).stat().st_size, "Use a .npz file")
     with contextlib.suppress(UnicodeDecodeError):
@@ -112,14 +123,16 @@ class Sheet:
         if required:
             first, titles = self._header(grid[:50].tolist(), required, optional, advice)
             above = kept[:first] & (filled[:first].sum(1) >= filled[first].sum())
-            for row in np.flatnonzero(above)[:1]:
+            if above.any():
+                row = above.argmax()
                 cause = f"{', '.join(required)} is in row {first + 1}, below the full row {row + 1}"
                 raise InputError(f"{self.path}: {cause}. Put the header first.{advice}")
             kept &= (np.arange(len(grid)) > first) & (grid != grid[first]).any(1)
         if not kept.any():
             raise InputError(f"{self.path} has no rows below its header: add them.")
         # A DataFrame's rows are counted as `iloc` counts them.
-        self.rows, self.row_numbers = grid[kept], np.flatnonzero(kept) + (-1 if is_frame else 1)
+        self.row_numbers = np.flatnonzero(kept) + (-1 if is_frame else 1)
+        self.rows: np.ndarray = grid[kept]
         self.columns = {title: place for place, title in enumerate(titles) if title}
         marks = set(_DECIMAL_MARK.findall("\n".join(self.rows.flat)))
         self._decimal_marks = marks or set("." * (separator != ";"))
@@ -131,7 +144,7 @@ class Sheet:
             self.refuse(stray, f"{cells[np.argmax(stray)]!r} is under no column title: {mend}")
 
     def _header(
-        self, rows: list, required: Sequence[str], optional: Sequence[str], advice: str
+        self, rows: list[list[str]], required: Sequence[str], optional: Sequence[str], advice: str
     ) -> tuple[int, list[str]]:
         known, lacks, place = {plain(x): x for x in (*required, *optional)}, list(required), ""
         for index, row in enumerate(rows):
@@ -140,8 +153,8 @@ class Sheet:
                 free = {*known.values()} - set(() if optional and names is known else titles)
                 titles = [names[plain(x)] if names.get(plain(x)) in free else x for x in titles]
             if not (missing := [name for name in required if name not in titles]):
-                for title in (title for title in titles if title and titles.count(title) > 1):
-                    cause = f"row {index + 1}: two columns are {title!r}"
+                if twice := [title for title in titles if title and titles.count(title) > 1]:
+                    cause = f"row {index + 1}: two columns are {twice[0]!r}"
                     raise InputError(f"{self.path}, {cause}: keep one.{advice}")
                 return index, titles
             if len(missing) < len(lacks):
@@ -149,12 +162,12 @@ class Sheet:
         mend = f"Give the table the columns {', '.join(required)}.{advice}"
         raise InputError(f"{self.path}{place}: the header lacks {', '.join(lacks)}. {mend}")
 
-    def refuse(self, wrong: Any, message: str, column: str | None = None) -> None:
+    def refuse(self, wrong: ArrayLike, message: str, column: str | None = None) -> None:
         """Raise for the first row that is `wrong`. Its cell of `column` goes in the message."""
-        for index in np.flatnonzero(wrong)[:1]:
+        if at := first_true(wrong):
             if column is not None:
-                message = f"{column} {message.format(self.cells(column)[index])}"
-            raise InputError(f"{self.path}, row {self.row_numbers[index]}: {message}")
+                message = f"{column} {message.format(self.cells(column)[at])}"
+            raise InputError(f"{self.path}, row {self.row_numbers[at]}: {message}")
 
     def notice(self, message: str) -> None:
         """Report something that was filled in or passed over."""
@@ -169,9 +182,9 @@ class Sheet:
 
     def read_only(self, *used: str) -> None:
         """Refuse any other column that could be part of the model, unless it starts with #."""
-        for title in self.others(*used, *(x for x in self.columns if x.startswith("#"))):
-            mend = f"call it one of {', '.join(used)}; or '#{title}', to pass over it"
-            raise InputError(f"{self.path}: the column {title!r} would not be read: {mend}.")
+        if unread := self.others(*used, *(x for x in self.columns if x.startswith("#"))):
+            mend = f"call it one of {', '.join(used)}; or '#{unread[0]}', to pass over it"
+            raise InputError(f"{self.path}: the column {unread[0]!r} would not be read: {mend}.")
 
     def cells(self, column: str) -> np.ndarray:
         """A column, blanks included."""
@@ -187,7 +200,7 @@ class Sheet:
         values = np.array([_FLAGS.get(x.casefold(), number(x)) for x in self.cells(column)])
         mend = "write true or false, or rename the column if it does not end episodes"
         self.refuse((values != 0) & (values != 1), f"is {{!r}}: {mend}.", column)
-        return values == 1
+        return values.astype(bool)
 
     def numbers(self, column: str, gaps: bool = False) -> np.ndarray:
         """A column of finite numbers. A reward may be −∞, and with `gaps` the missing are NaN."""
@@ -200,3 +213,69 @@ class Sheet:
         mend = "is not a finite number: write it like -1234.5"
         self.refuse(~(np.isfinite(values) | fine), f"{{!r}} {mend}.", column)
         return values
+
+
+def _bare(name: str) -> str:
+    """1 for 1.0, which is how pandas writes the whole numbers of a column with a blank."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", name)
+
+
+def lookalikes(names: Iterable[str], by_value: bool = False) -> Iterator[tuple[str, str]]:
+    """Pairs that differ only in letter case, width, a last full stop or a number's form."""
+    seen: dict[float | str, list[str]] = {}
+    for name in names:
+        key = unicodedata.normalize("NFKC", _bare(name)).casefold().removesuffix(".") or name
+        numeral = by_value and abs(number(key)) < 1e15 and not {",", "/"} & set(key)
+        alike = seen.setdefault(number(key) if numeral else key, [])
+        yield from ((other, name) for other in alike)
+        alike.append(name)
+
+
+def read_names(table: Sheet, *columns: str) -> tuple[tuple[str, ...], list[np.ndarray]]:
+    """The names in some columns, in order, and each cell's place among them: −1 if it is blank."""
+    spelt: dict[str, str] = {}
+    for column in columns:
+        cells = table.cells(column) if column == "next_state" else table.texts(column)
+        mend = "write a row for each that it stands for, or rename it"
+        table.refuse(cells == "*", f"is '*', but a wildcard is not read: {mend}.", column)
+        spelt = {_bare(name): name for name in cells[::-1] if name} | spelt
+    names = tuple(sorted(spelt.values(), key=lambda name: (natural_order(name), name)))
+    return names, [_places(table.cells(column), names) for column in columns]
+
+
+def _places(cells: Iterable[str], names: Sequence[str]) -> np.ndarray:
+    place = {name: index for each in (map(_bare, names), names) for index, name in enumerate(each)}
+    return np.array([place.get(cell, place.get(_bare(cell), -1)) for cell in cells])
+
+
+def find(name: object, names: Sequence[str], lack: str) -> int:
+    """A name's place. Text must match exactly, and a number must be the value of just one name."""
+    text = [str(name).strip('"')]
+    if isinstance(name, numbers.Real):
+        text = [x for x in names if number(x) == name] or text
+    if len(text) > 1:
+        raise InputError(f"{name} could be any of {some(text)}: put it in double quotes.")
+    if (place := int(_places(text, names)[0])) < 0:
+        raise InputError(f"{lack} {name!r}: it has {some(names)}.")
+    return place
+
+
+def read_indices(table: Sheet, column: str, names: Sequence[str]) -> np.ndarray:
+    """Each row's place among `names`."""
+    places, known = _places(table.texts(column), names), re.sub("([{}])", r"\1\1", some(names))
+    table.refuse(places < 0, f"{{!r}} is not in the model, which has {known}.", column)
+    return places
+
+
+def misses_one(chance: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """For each row, whether its group's probabilities miss 1 by more than rounding explains.
+
+    Only a group with three decimals or more was rounded, and never by as much as a row's worth.
+    """
+    unit, least = np.zeros(group.max() + 1), np.ones(group.max() + 1)
+    for decimals in range(9, 2, -1):
+        ends = [np.abs(chance.round(x) - chance) < 1e-12 for x in (decimals, decimals - 1)]
+        unit[group[ends[0] & ~ends[1]]] = 10.0**-decimals
+    np.minimum.at(least, group[chance > 0], chance[chance > 0])
+    slack = np.minimum(np.bincount(group) * unit / 2, np.clip(least, 5e-4, 0.05) - 2e-12)
+    return np.take(np.abs(np.bincount(group, chance) - 1) > np.maximum(slack + 1e-12, 5e-7), group)

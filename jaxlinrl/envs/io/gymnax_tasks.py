@@ -6,20 +6,26 @@ import inspect
 import itertools
 import math
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
-from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.errors import InputError, check_known, unknown, whole_number
 from jaxlinrl._base.numerics import as_real
+from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.envs.feature_maps import FEATURE_MAPS, flattened, is_bounded
-from jaxlinrl.envs.inputs import own_copy, real_array
+from jaxlinrl.envs.inputs import RealArray, own_copy, real_array
 from jaxlinrl.envs.simulator import Simulator
+
+if TYPE_CHECKING:
+    from gymnax.environments.environment import Environment, EnvParams
+    from gymnax.environments.spaces import Space
 
 # gymnax does not say what a step can pay. These hold for the default parameters.
 _REWARD_RANGES = {
@@ -31,14 +37,16 @@ _REWARD_RANGES = {
 }
 _LIMIT = "max_steps_in_episode"
 _MOST_ACTIONS = 1000
-_SURVEYED_EPISODES = 256
+_RANDOM_EPISODES = 256
+Bounds = tuple[np.ndarray, np.ndarray]
+"""The least and the most of each coordinate."""
 
 
 class Moment(NamedTuple):
     """The simulator's state. Once the episode has ended, it keeps the last one before the end."""
 
-    observation: Any
-    inner: Any
+    observation: PyTree
+    inner: PyTree
     ended: Array
 
 
@@ -50,31 +58,28 @@ def _as_written() -> Iterator[None]:
         yield
 
 
-def _narrowed(tree: Any) -> Any:
-    def narrow(leaf: Array) -> Array:
-        return leaf.astype(jnp.float32) if leaf.dtype == np.float64 else leaf
-
-    return jax.tree.map(narrow, tree)
+def _narrowed(leaf: Array) -> Array:
+    return leaf.astype(jnp.float32) if leaf.dtype == np.float64 else leaf
 
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
     """An environment and its parameters, some of which are sizes. Copies share a compilation."""
 
-    env: Any = dataclasses.field(compare=False)
-    params: Any = dataclasses.field(compare=False)
+    env: "Environment" = dataclasses.field(compare=False)
+    params: "EnvParams" = dataclasses.field(compare=False)
     repeat: int
     token: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
-    def __call__(self, key: Array, s: Moment | None = None, action: Any = None) -> Any:
+    def __call__(self, key: Key, s: Moment | None = None, action: Array | None = None) -> PyTree:
         """A start state; or from `s`, the next state and the mean reward of the repeated steps."""
         if s is None:
             with _as_written():
                 seen, inner = self.env.reset(key, self.params)
             return Moment(seen, inner, jnp.bool(False))
-        s, action = _narrowed((s, action))
+        s, action = jax.tree.map(_narrowed, (s, action))
 
-        def once(s: Moment, key: Array) -> tuple[Moment, Array]:
+        def once(s: Moment, key: Key) -> tuple[Moment, Array]:
             with _as_written():
                 seen, inner, paid, *ends, _ = self.env.step(key, s.inner, action, self.params)
             ended = s.ended | jnp.any(jnp.array(ends, bool))
@@ -89,7 +94,9 @@ class _Task:
         return s, rewards.mean()
 
 
-def make_gymnax(name: str, arguments: dict[str, Any], others: Sequence[str] = ()) -> tuple:
+def make_gymnax(
+    name: str, arguments: Mapping[str, object], others: Sequence[str] = ()
+) -> "tuple[Environment, EnvParams]":
     """An environment and its parameters. Each argument is for the one or the other.
 
     `others` are the caller's own options, which an argument may be a mistyping of.
@@ -98,13 +105,12 @@ def make_gymnax(name: str, arguments: dict[str, Any], others: Sequence[str] = ()
         import gymnax
     except ImportError as error:
         raise InputError(f"No gymnax ({error}): pip install gymnax.") from None
-    if name not in gymnax.registered_envs:
-        raise unknown("gymnax environment", name, gymnax.registered_envs)
+    check_known("gymnax environment", [name], gymnax.registered_envs)
     with _as_written(), jax.ensure_compile_time_eval():
         env, params = gymnax.make(name)
         sizes = inspect.signature(type(env)).parameters.keys()
-        for key in arguments.keys() - {*sizes, *vars(params)}:
-            raise unknown(f"option of {name}:", key, [*others, *sizes, *vars(params)])
+        if strange := arguments.keys() - {*sizes, *vars(params)}:
+            raise unknown(f"option of {name}:", min(strange), [*others, *sizes, *vars(params)])
         try:
             env, params = gymnax.make(name, **{x: arguments[x] for x in arguments.keys() & sizes})
         except (AssertionError, LookupError, TypeError, ValueError) as error:
@@ -115,36 +121,50 @@ def make_gymnax(name: str, arguments: dict[str, Any], others: Sequence[str] = ()
 
 
 def from_gymnax(
-    env: Any,
-    features: Any = "fourier",
+    env: "Environment | str",
+    features: str | Callable[[Array, PyTree], ArrayLike] = "fourier",
     horizon: int = 20,
     *,
-    params: Any = None,
+    params: "EnvParams | None" = None,
     repeat: int = 1,
-    actions: Any = None,
-    rescale: Any = False,
+    actions: ArrayLike | None = None,
+    rescale: bool | Sequence[float] = False,
     optimum: float | None = None,
-    **options: Any,
+    **options: ArrayLike,
 ) -> Simulator:
-    """A gymnax environment, with any wrappers, for H stages.
+    """A gymnax environment, with any wrappers, as a `Simulator` of H stages.
 
     An episode that ends early absorbs, with no further reward and features of 0. So does one that
-    meets a time limit that you set. The environment itself computes in float32.
+    meets a `max_steps_in_episode` that you set. The environment computes in float32, and the agent
+    in the run's precision. It needs the `gymnax` extra.
 
     Args:
-        env: The environment, or its name.
+        env: The environment, or its name. A wrapper's `reset` and `step` are what is played.
         features: `(stage, observation) -> [m]` or `[A, d]`. Or `"fourier"`, `"radial"` or `"tile"`,
             over the observation space's box; where that has no bounds, over what random play meets.
-        horizon: H.
+        horizon: H. Episodes must fit within the environment's own time limit.
         params: The environment's parameters, if not its defaults.
-        repeat: A stage holds its action for this many steps, and pays their mean reward.
+        repeat: A stage holds its action for this many steps, and pays their mean reward, so that H
+            can stay small.
         actions: For continuous actions, how many evenly spaced values each coordinate takes. Or a
             list of the actions to offer.
         rescale: The least and most that a step pays, which become 0 and 1. `True` serves for
-            Acrobot, CartPole, Catch, MountainCar and Pendulum. If the 0 that is paid after an end
-            becomes more, one further feature marks the end.
+            Acrobot, CartPole, Catch, MountainCar and Pendulum, without wrappers. If the 0 that is
+            paid after an end becomes more, one further feature marks the end.
         optimum: As for `Simulator`, in rescaled rewards.
         **options: Arguments of a feature map that is given by name, `low` and `high` included.
+
+    Returns:
+        A `Simulator`, whose regret is sampled with an `optimum`, and otherwise unknown.
+
+    Raises:
+        InputError: If gymnax is missing, or an option does not suit the environment.
+
+    Examples:
+        Two actions, each with its own block of nine Fourier features:
+
+        >>> jl.envs.from_gymnax("CartPole-v1", horizon=8, repeat=3, dim=9)  # doctest: +SKIP
+        Simulator(actions=2, horizon=8, dim=18)
     """
     if isinstance(env, str):
         env, _ = make_gymnax(env, {})
@@ -178,22 +198,22 @@ def from_gymnax(
 
 
 def _step(
-    task: Callable, offered: Array, scale: Array, key: Array, stage: Any, s: Moment, a: Array
+    task: Partial, offered: Array, scale: Array, key: Key, stage: Index, s: Moment, a: Array
 ) -> tuple[Moment, Array]:
     following, reward = task(key, s, jnp.asarray(offered)[a])
     return following, (reward - as_real(scale)[0]) / as_real(scale)[1]
 
 
-def _until_end(features: Callable, stage: Any, s: Moment) -> Array:
+def _until_end(features: Partial, stage: Index, s: Moment) -> Array:
     return jnp.where(s.ended, 0, as_real(features(stage, s.observation)))
 
 
-def _marking_end(features: Callable, stage: Any, s: Moment) -> Array:
+def _marking_end(features: Partial, stage: Index, s: Moment) -> Array:
     rows = _until_end(features, stage, s)
     return jnp.concatenate([rows, jnp.full((*rows.shape[:-1], 1), as_real(s.ended))], -1)
 
 
-def _offered(space: Any, actions: Any) -> np.ndarray:
+def _offered(space: "Space", actions: ArrayLike | None) -> RealArray:
     """`[A, ...]`, each action as the environment takes it."""
     if hasattr(space, "n"):
         every = np.arange(space.n, dtype=np.int32)
@@ -221,12 +241,12 @@ def _offered(space: Any, actions: Any) -> np.ndarray:
     return chosen.reshape(-1, *space.shape).astype(float)
 
 
-def _bounds(space: Any) -> list[np.ndarray]:
+def _bounds(space: "Space") -> list[np.ndarray]:
     ends = (np.asarray(end, float) for end in (space.low, space.high))
     return [np.resize(end, np.prod(space.shape, dtype=int)) for end in ends]
 
 
-def _reward_range(env: Any, rescale: Any) -> tuple[float, float]:
+def _reward_range(env: "Environment", rescale: bool | Sequence[float]) -> tuple[float, float]:
     """The rewards that become 0 and 1."""
     wrapped = "_env" in vars(env)  # a wrapper answers to the name of what it wraps
     if rescale is True and (wrapped or getattr(env, "name", None) not in _REWARD_RANGES):
@@ -239,25 +259,23 @@ def _reward_range(env: Any, rescale: Any) -> tuple[float, float]:
     return float(ends[0]), float(ends[1])
 
 
-def _named_map(name: str, options: dict[str, Any], box: Callable) -> Partial:
-    if name not in FEATURE_MAPS:
-        raise unknown("features", name, FEATURE_MAPS)
+def _named_map(name: str, options: dict[str, ArrayLike], box: Callable[[], Bounds]) -> Partial:
+    check_known("features", [name], FEATURE_MAPS)
     accepted = inspect.signature(FEATURE_MAPS[name]).parameters
-    for key in options.keys() - accepted:
-        raise unknown(f"option of {name} features:", key, accepted)
+    check_known(f"option of {name} features:", options, accepted)
     if not {"low", "high"} <= options.keys():
         options = dict(zip(("low", "high"), box(), strict=True)) | options
     return FEATURE_MAPS[name](**options)
 
 
-def _usual_box(task: _Task, offered: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+def _usual_box(task: _Task, offered: RealArray, horizon: int) -> Bounds:
     """The observation space's bounds; where it has none, ± the most that random play meets."""
 
-    def step(s: Moment, key: Array) -> tuple[Moment, Array]:
+    def step(s: Moment, key: Key) -> tuple[Moment, Array]:
         first, second = jax.random.split(key)
         return task(first, s, jax.random.choice(second, offered))[0], flattened(s.observation)
 
-    def episode(key: Array) -> Array:
+    def episode(key: Key) -> Array:
         first, second = jax.random.split(key)
         return lax.scan(step, task(first), jax.random.split(second, horizon))[1]
 
@@ -269,7 +287,7 @@ def _usual_box(task: _Task, offered: np.ndarray, horizon: int) -> tuple[np.ndarr
             low = high = np.zeros(size)
         if (usable := is_bounded(low, high) & (low < high)).all():
             return low, high
-        seen = jax.jit(jax.vmap(episode))(jax.random.split(key, _SURVEYED_EPISODES))
+        seen = jax.jit(jax.vmap(episode))(jax.random.split(key, _RANDOM_EPISODES))
     # Two digits, so that devices agree.
     reach = np.array([float(f"{x:.2g}") or 1 for x in np.abs(np.asarray(seen)).max((0, 1))])
     return np.where(usable, low, -reach), np.where(usable, high, reach)

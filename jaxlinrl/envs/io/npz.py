@@ -6,24 +6,26 @@ import os
 import tokenize
 import zipfile
 import zlib
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.errors import InputError, check_known, whole_number
+from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.files import replacing
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.inputs import keeping_float64, real_array
+from jaxlinrl.envs.inputs import RealArray, first_true, keeping_float64, real_array, whole_array
 from jaxlinrl.envs.io.arrays import from_arrays, from_factors
-from jaxlinrl.envs.io.npz_forms import FORM_ARRAYS, stored, with_forms
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.rewards import discounted
 from jaxlinrl.envs.structure import structured
+from jaxlinrl.envs.transitions import Dense, Sparse
 
-File = str | os.PathLike | IO[bytes]
+File = str | os.PathLike[str] | IO[bytes]
 
 _FORMAT = 3
 _NAMES = ("state_names", "action_names")
@@ -32,24 +34,34 @@ _OPTIONAL = (*_SAVED, "reward_noise", "discount", "reward_axes")
 _DENSE = ("transitions", "transition_axes")
 _FACTORED = ("mixture", "anchors", "jumps", "zeta")
 DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, RuntimeError, ValueError)
+_FORMS = ("feature_index", "dim", "feature_blocks", "successors", "probabilities")
 
 
 def save_model(mdp: MDP, file: File) -> None:
-    """Write a model to a path or a binary file. A path is replaced only once all is written."""
+    """Write a model as a NumPy `.npz` file, with all its digits and in its compact forms.
+
+    The file has model format 3, which versions up to 0.2 cannot read.
+
+    Args:
+        mdp: A concrete model.
+        file: A path or a binary file. A path is replaced only once all is written.
+
+    Examples:
+        >>> import io
+        >>> jl.envs.save_model(jl.envs.from_arrays(np.eye(2), rewards=[0, 1]), file := io.BytesIO())
+        >>> np.load(io.BytesIO(file.getvalue()))["rewards"].tolist()
+        [[0.0, 1.0]]
+    """
     check_model(mdp)
-    staged = stored(structured(mdp))
+    staged = _stored(structured(mdp))
     if mdp.reward_noise is not None:
         staged["reward_noise"] = np.asarray(mdp.reward_noise)
     # The arrays that no model can lack go last, so that a file that lost its end is refused.
     arrays = {name: getattr(mdp, name) for name in _SAVED if getattr(mdp, name) is not None}
     for name, array in reversed(staged.items()):
         arrays[name] = np.asarray(array)[0] if array.shape[:1] == (1,) else array
-    arrays = {"format_version": _FORMAT} | arrays
-    if not isinstance(file, str | os.PathLike):
-        np.savez_compressed(file, **arrays)
-        return
-    with replacing(Path(file)) as stream:
-        np.savez_compressed(stream, **arrays)
+    with replacing(Path(file)) if isinstance(file, str | os.PathLike) else nullcontext(file) as out:
+        np.savez_compressed(out, format_version=_FORMAT, **arrays)
 
 
 def load_model(
@@ -61,10 +73,25 @@ def load_model(
 ) -> MDP:
     """Read a model that `save_model` wrote, or `numpy.savez` with the arguments of `from_arrays`.
 
+    It reads model formats 1 to 3. Nothing is ever unpickled.
+
     Args:
         file: A path or a binary file.
         horizon: H, in place of the file's, for a model that does not depend on the stage.
-        transition_axes, reward_axes: As for `from_arrays`, in place of the file's.
+        transition_axes: As for `from_arrays`, in place of the file's.
+        reward_axes: Likewise.
+
+    Returns:
+        The checked model, in the compact forms that fit it.
+
+    Raises:
+        InputError: If the file is damaged, too large, of a newer format, or no model.
+
+    Examples:
+        >>> import io
+        >>> np.savez(file := io.BytesIO(), features=np.eye(2), rewards=[0, 1])
+        >>> jl.envs.load_model(file)
+        MDP(states=1, actions=2, horizon=1, dim=2)
     """
     given = {"horizon": horizon, "transition_axes": transition_axes, "reward_axes": reward_axes}
     options = {name: value for name, value in given.items() if value is not None}
@@ -79,7 +106,7 @@ def load_model(
         raise InputError(f"{name} is not a whole .npz file ({error}): {mend}.") from None
 
 
-def read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
+def read_arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
     """Every array, once their headers show that they are safe to read and small enough."""
     npy, numbers = np.lib.format, 0
     for member in archive.namelist():
@@ -107,14 +134,11 @@ def _build(arrays: dict[str, Any]) -> MDP:
             cause = f"It has model format {version}, newer than the {_FORMAT} that is known here"
             raise InputError(f"{cause}: upgrade jaxlinrl.")
         arrays = {"reward_axes": "SA"} | ({} if factored else {"transition_axes": "SAS"}) | arrays
-    valid = ("features", "rewards", *(_FACTORED if factored else _DENSE), *_OPTIONAL, *FORM_ARRAYS)
-    for name in arrays:
-        if name not in valid:
-            raise unknown("array", name, valid)
-    arrays, required = with_forms(arrays), valid[: 4 if factored else 2]
-    for name in required:
-        if name not in arrays:
-            raise InputError(f"It has no array {name!r}: a model needs {', '.join(required)}.")
+    valid = ("features", "rewards", *(_FACTORED if factored else _DENSE), *_OPTIONAL, *_FORMS)
+    check_known("array", arrays, valid)
+    arrays, required = _with_forms(arrays), valid[: 4 if factored else 2]
+    if lacking := [name for name in required if name not in arrays]:
+        raise InputError(f"It has no array {lacking[0]!r}: a model needs {', '.join(required)}.")
     fields = {name: arrays.pop(name) for name in _NAMES if name in arrays}
     prizes, discount = arrays.pop("prizes", None), arrays.pop("discount", 1)
     published = arrays.pop("published_range", None)
@@ -129,6 +153,64 @@ def _build(arrays: dict[str, Any]) -> MDP:
             raise InputError(f"prizes must have shape [1] or [{mdp.horizon}], and no reward_noise.")
         with keeping_float64(prizes):
             fields["prizes"] = as_real(real_array("prizes", prizes))
-    published = None if published is None else real_array("published_range", published).reshape(2)
-    check_model(mdp := dataclasses.replace(mdp, published_range=published, **fields))
+    if published is not None:
+        fields["published_range"] = real_array("published_range", published).reshape(2)
+    check_model(mdp := dataclasses.replace(mdp, **fields))
     return discounted(mdp, discount)
+
+
+def _stored(mdp: MDP) -> dict[str, RealArray]:
+    """The features, rewards and transitions by their names in a file, the features first."""
+    features, moves = mdp.stage_features, mdp.transitions
+    arrays: dict[str, RealArray]
+    if isinstance(features, OneHot):
+        arrays = {"feature_index": features.index, "dim": np.asarray(features.dim)}
+    elif isinstance(features, Blocks):
+        arrays = {"feature_blocks": features.rows}
+    else:
+        arrays = {"features": features}
+    tables = {"transitions": moves.probabilities} if isinstance(moves, Dense) else moves._asdict()
+    return arrays | {"rewards": mdp.stage_rewards} | tables
+
+
+def _with_forms(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """A file's arrays, with those of each compact form joined as `features` or `transitions`."""
+    for first, second in (("feature_index", "dim"), ("successors", "probabilities")):
+        if (first in arrays) != (second in arrays):
+            raise InputError(f"{first} and {second} go together: give both or neither.")
+    for rivals in (
+        ("features", "feature_index", "feature_blocks"),
+        ("transitions", "successors"),
+        ("mixture", "successors"),
+    ):
+        if len(given := [name for name in rivals if name in arrays]) > 1:
+            raise InputError(f"It has both {given[0]} and {given[1]}: keep one.")
+    forms: dict[str, object] = {}
+    if "feature_index" in arrays:
+        dim = whole_number("dim", arrays["dim"], most=2**31 - 2)
+        check_model_size("One feature vector", dim, "Use a smaller dim")
+        index = _staged(arrays, "feature_index", "S", "A")
+        _check_places("feature_index", index, dim)
+        forms["features"] = OneHot.of(index, dim)
+    if "feature_blocks" in arrays:
+        forms["features"] = Blocks(_staged(arrays, "feature_blocks", "S", "A", "m"))
+    if "successors" in arrays:
+        to, chances = (_staged(arrays, name, "S", "A", "B") for name in Sparse._fields)
+        if to.shape != chances.shape:
+            raise InputError("successors and probabilities differ in shape: make them equal.")
+        _check_places("successors", to, to.shape[1] - 1)
+        forms["transitions"] = Sparse(to, chances)
+    return {name: array for name, array in arrays.items() if name not in _FORMS} | forms
+
+
+def _staged(arrays: dict[str, np.ndarray], name: str, *axes: str) -> Any:
+    array = real_array(name, arrays[name])
+    if array.ndim - len(axes) not in (0, 1) or array.size == 0:
+        shape = f"[{', '.join(axes)}], with or without a leading horizon"
+        raise InputError(f"{name} must have shape {shape}, not {list(array.shape)}.")
+    return array.reshape(-1, *array.shape[-len(axes) :])
+
+
+def _check_places(name: str, array: np.ndarray, most: int) -> None:
+    if at := first_true((whole_array(name, array) < 0) | (array > most)):
+        raise InputError(f"{name} holds {array[at]}: use whole numbers from 0 to {most}.")

@@ -4,18 +4,25 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.envs.inputs import real_array, some
-from jaxlinrl.envs.io.csv_columns import find, misses_one, read_indices, read_names
-from jaxlinrl.envs.io.csv_tables import Sheet, natural_order
+from jaxlinrl.envs.io.csv_tables import (
+    Sheet,
+    find,
+    is_table,
+    misses_one,
+    natural_order,
+    read_indices,
+    read_names,
+)
 
 Outcomes = list[tuple[float, float | None]]
 """Payoffs and their probabilities. Those with none share what is left."""
-Entry = tuple[Any, str, Outcomes]
+Entry = tuple[object, str, Outcomes]
 """A label, or None for all that have no entry of their own; an action; its outcomes."""
 Payoffs = tuple[np.ndarray, np.ndarray]
 """Values and their chances, each `[labels, A, outcomes]`."""
@@ -23,15 +30,16 @@ Payoffs = tuple[np.ndarray, np.ndarray]
 _OR = re.compile(r"\s+or\s+", re.IGNORECASE)
 
 
-def read_payoffs(given: Any, labels: Sequence[str]) -> Payoffs:
+def read_payoffs(given: object, labels: Sequence[str]) -> Payoffs:
     """The table of any form that `from_dataset` takes, with its actions in the order of names."""
     if isinstance(given, Mapping):
         return _assembled("The payoffs", list(_of_mapping(given)), labels)
     if isinstance(given, str) and "=" in given and not os.path.exists(given):
         return _assembled("The payoffs", list(_of_text(given)), labels)
-    if isinstance(given, str | os.PathLike) or hasattr(given, "to_csv"):
-        if hasattr(given, "to_csv") and "label" not in (str(x).lower() for x in given.columns):
-            given = given.rename_axis("label")
+    if is_table(given):
+        if not isinstance(given, str | os.PathLike):
+            titled = "label" in (str(x).lower() for x in given.columns)
+            given = given if titled else given.rename_axis("label")
         sheet = Sheet(given, ["label"], "action", "payoff", "reward", "probability")
         read = _of_rows if "action" in sheet.columns else _of_columns
         named = [labels[index] for index in read_indices(sheet, "label", labels)]
@@ -44,10 +52,10 @@ def read_payoffs(given: Any, labels: Sequence[str]) -> Payoffs:
         )
     if not np.isfinite(table).all():
         raise InputError("The payoffs must be finite.")
-    return table[..., None], np.ones((*table.shape, 1))
+    return np.asarray(table)[..., None], np.ones((*table.shape, 1))
 
 
-def _of_mapping(given: Mapping) -> Iterator[Entry]:
+def _of_mapping(given: Mapping[object, object]) -> Iterator[Entry]:
     for label, row in given.items():
         if not isinstance(row, Mapping):
             raise InputError(f"payoffs[{label!r}] must be a dict of actions' payoffs, not {row!r}.")
@@ -71,27 +79,28 @@ def _of_rows(sheet: Sheet, labels: list[str]) -> Iterator[Entry]:
     sheet.read_only("label", "action", paid, "probability")
     actions, (chosen,) = read_names(sheet, "action")
     weighted = "probability" in sheet.columns
-    chances: Any = sheet.numbers("probability") if weighted else [None] * len(labels)
+    chances = sheet.numbers("probability") if weighted else [None] * len(labels)
     pairs: dict[tuple[str, str], Outcomes] = {}
-    for label, action, *outcome in zip(labels, chosen, sheet.numbers(paid), chances, strict=True):
+    for label, action, x, chance in zip(labels, chosen, sheet.numbers(paid), chances, strict=True):
         if (pair := (label, actions[action])) in pairs and not weighted:
             mend = "keep one, or add a column probability"
             raise InputError(f"{sheet.path}: {label!r} and {pair[1]!r} have two rows: {mend}.")
-        pairs.setdefault(pair, []).append((outcome[0], outcome[1]))
+        pairs.setdefault(pair, []).append((x, chance))
     yield from ((*pair, outcomes) for pair, outcomes in pairs.items())
 
 
 def _of_columns(sheet: Sheet, labels: list[str]) -> Iterator[Entry]:
     """A table with a column for each action."""
-    for title in sheet.columns.keys() & {"payoff", "reward", "probability"}:
-        raise InputError(f"{sheet.path} has a column {title}, so it needs one called action too.")
+    if titles := sheet.columns.keys() & {"payoff", "reward", "probability"}:
+        cause = f"{sheet.path} has a column {min(titles)}"
+        raise InputError(f"{cause}, so it needs one called action too.")
     for action in (title for title in sheet.columns if title != "label"):
         random = any(map(_OR.search, sheet.texts(action)))
         payoffs = map(_outcomes, sheet.texts(action) if random else sheet.numbers(action))
         yield from ((label, action, x) for label, x in zip(labels, payoffs, strict=True))
 
 
-def _outcomes(payoff: Any) -> Outcomes:
+def _outcomes(payoff: ArrayLike | Mapping[float, float]) -> Outcomes:
     try:
         if isinstance(payoff, str):
             parts = (x.partition("@") for x in _OR.split(payoff.replace("−", "-").strip()))
@@ -108,16 +117,16 @@ def _assembled(name: str, entries: list[Entry], labels: Sequence[str]) -> Payoff
     actions = sorted({action for _, action, _ in entries}, key=lambda x: (natural_order(x), x))
     if not actions:
         raise InputError(f"{name}: there are no actions. Give each label's payoff for each.")
-    found = {}
+    paid = {}
     for label, action, outcomes in entries:
         row = None if label is None else find(label, labels, f"{name}: the data set has no label")
         where = f"{name}, action {action!r}" + f" on label {label!r}" * (label is not None)
-        if (row, action) in found:
+        if (row, action) in paid:
             raise InputError(f"{where}: it is given twice. Keep one.")
-        found[row, action] = _weighed(where, outcomes)
-    table = np.zeros((2, len(labels), len(actions), max(x.shape[1] for x in found.values())))
+        paid[row, action] = _weighed(where, outcomes)
+    table = np.zeros((2, len(labels), len(actions), max(x.shape[1] for x in paid.values())))
     for row, column in np.ndindex(table.shape[1:3]):
-        own = found.get((row, actions[column]), found.get((None, actions[column])))
+        own = paid.get((row, actions[column]), paid.get((None, actions[column])))
         if own is None:
             pair = f"action {actions[column]!r} has none on label {labels[row]!r}"
             raise InputError(f"{name}: {pair}. Add it.")

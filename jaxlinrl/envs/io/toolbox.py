@@ -1,49 +1,68 @@
 """Models in the conventions of pymdptoolbox, which has a matrix for each action."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl.envs.inputs import per_pair, real_array
-from jaxlinrl.envs.io.arrays import from_arrays
+from jaxlinrl._base.types import Shape
+from jaxlinrl.envs.inputs import RealArray, per_pair, real_array
+from jaxlinrl.envs.io.arrays import GivenFeatures, from_arrays
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.structure import outline, tabulated
 from jaxlinrl.envs.transitions import Sparse
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
+
+Matrices = Union[ArrayLike, "sparray", Sequence[Union[ArrayLike, "sparray"]]]
 # Smaller matrices are written out, so that their mean rewards are a dense table's to the digit.
 _MOST_WRITTEN_OUT = 1_000_000
 
 
 def from_toolbox(
-    P: Any,
-    R: Any,
+    P: Matrices,
+    R: Matrices,
     horizon: int | None = None,
-    features: Any = None,
-    initial: Any = None,
-    reward_noise: Any = 0.0,
+    features: GivenFeatures | None = None,
+    initial: ArrayLike | None = None,
+    reward_noise: ArrayLike = 0.0,
     *,
-    discount: Any = 1.0,
+    discount: ArrayLike = 1.0,
 ) -> MDP:
     """The model that pymdptoolbox's `FiniteHorizon(P, R, discount, horizon)` solves.
 
-    The arguments not listed here are those of `from_arrays`.
+    V* at the first stage is the toolbox's. Large sparse matrices are never written out.
 
     Args:
-        P: `[A, S, S]` probabilities: an array, or a sequence of dense or sparse matrices.
+        P: `[A, S, S]` probabilities: an array, or a dense or sparse matrix for each action.
         R: Rewards by state `[S]`, by state and action `[S, A]`, or by transition, as P is.
         horizon: H, which is needed.
         features: `[S, A, d]` or `[H, S, A, d]`. One-hot by default.
+        initial: As for `from_arrays`.
+        reward_noise: As for `from_arrays`.
+        discount: As for `from_arrays`.
 
-    >>> from_toolbox([np.eye(3), np.full((3, 3), 1 / 3)], [0, 0, 1], horizon=10)
-    MDP(states=3, actions=2, horizon=10, dim=6)
+    Returns:
+        The model, in the compact forms that fit it.
+
+    Raises:
+        InputError: If an entry breaks an assumption, or a shape does not fit.
+
+    Examples:
+        >>> stay, swap = np.eye(2), np.eye(2)[::-1]
+        >>> jl.solve(jl.envs.from_toolbox([stay, swap], [0, 1], horizon=4)).v.tolist()[0]
+        [3.0, 4.0]
     """
     if horizon is None:
         raise InputError("Models here have a finite horizon: give it, as in horizon=10.")
-    moves, rewards = _array("P", P), _array("R", R)
-    shape = list(moves.shape)
+    table, rewards = _array("P", P), _array("R", R)
+    shape = list(table.shape)
     if len(shape) != 3 or shape[1] != shape[2] or 0 in shape:
         raise InputError(
             f"P must have shape [A, S, S], not {shape}. If it is [S, A, S], use envs.from_arrays. "
@@ -53,17 +72,18 @@ def from_toolbox(
     layouts = {(states,): "S", (states, actions): "SA", (actions, states, states): "ASS"}
     if rewards.shape not in layouts:
         shapes = f"[S], [S, A] or [A, S, S], with S = {states} and A = {actions} as in P"
-        raise InputError(f"R must have shape {shapes}, not {list(rewards.shape)}.")
+        mends = {(actions, states): "R.T", (states, actions, states): "R.transpose(1, 0, 2)"}
+        hint = f" {mends[rewards.shape]} would fit." if rewards.shape in mends else ""
+        raise InputError(f"R must have shape {shapes}, not {list(rewards.shape)}.{hint}")
     if features is None:
         features = OneHot.of_pairs(states, actions)
     sizes, layout = (whole_number("horizon", horizon), states, actions), layouts[rewards.shape]
-    per_pair("features", outline(features), sizes, "d")
-    if isinstance(moves, _Matrices):
-        moves = moves.kernel()
+    per_pair("features", outline("features", features), sizes, "d")
+    moves = _listed(table) if isinstance(table, _Stack) else table
     if isinstance(moves, Sparse) and layout == "ASS":
         rewards, layout = _means(moves, rewards), "SA"
-    elif isinstance(rewards, _Matrices):
-        rewards = _written_out("R", rewards.each)
+    elif isinstance(rewards, _Stack):
+        rewards = _written_out("R", rewards.rows).reshape(rewards.shape)
     return from_arrays(
         *(features, moves, rewards, horizon, initial, reward_noise),
         discount=discount,
@@ -72,60 +92,56 @@ def from_toolbox(
     )
 
 
-class _Matrices:
-    """Sparse matrices of one shape, as the array that they stack to."""
+class _Stack(NamedTuple):
+    """Large sparse matrices `[A, S, S]`, one above the other."""
 
-    def __init__(self, name: str, matrices: Any) -> None:
-        from scipy.sparse import csr_array
-
-        self.each = [csr_array(matrix) for matrix in matrices]
-        self.shape = len(self.each), *self.each[0].shape
-        for matrix in self.each:
-            real_array(name, matrix.data)
-
-    def kernel(self) -> Any:
-        """Them as `Sparse` if that suits them, and otherwise as `[A, S, S]`."""
-        (actions, states, _), parts = self.shape, [matrix.tocoo() for matrix in self.each]
-        found = ((x.row, np.full(x.nnz, a), x.col, x.data) for a, x in enumerate(parts))
-        *index, chances = map(np.concatenate, zip(*found, strict=True))
-        kernel = tabulated("P", (1, states, actions, states), (0, *index), chances)
-        return kernel if isinstance(kernel, Sparse) else kernel.probabilities[0].swapaxes(0, 1)
+    shape: Shape
+    rows: "sparray"
 
 
-def _means(kernel: Sparse, rewards: Any) -> np.ndarray:
+def _listed(stack: _Stack) -> Sparse | RealArray:
+    """Transitions as `Sparse` if that suits them, and otherwise as `[A, S, S]`."""
+    (actions, states, _), entries = stack.shape, stack.rows.tocoo()
+    a, s = np.divmod(entries.row, states)
+    moves = tabulated("P", (1, states, actions, states), (0, s, a, entries.col), entries.data)
+    return moves if isinstance(moves, Sparse) else moves.probabilities[0].swapaxes(0, 1)
+
+
+def _means(moves: Sparse, rewards: RealArray | _Stack) -> RealArray:
     """`[S, A]`, from rewards by transition. One that cannot happen may pay anything."""
-    successors, chances = (array[0] for array in kernel)
-    rows = np.arange(len(chances)).repeat(chances.shape[-1])
-    paid = [
-        matrix[rows, successors[:, a].ravel()].reshape(len(chances), -1)
-        for a, matrix in enumerate(getattr(rewards, "each", rewards))
-    ]
-    xp = paid[0].__array_namespace__()
-    return (chances * xp.where(chances > 0, xp.stack(paid, 1), 0.0)).sum(-1)
+    (successors, chances), states = (array[0] for array in moves), moves.shape[-1]
+    s, a, _ = np.indices(chances.shape).reshape(3, -1)
+    rows = rewards.rows if isinstance(rewards, _Stack) else rewards.reshape(-1, states)
+    paid = rows[a * states + s, successors.ravel()].reshape(chances.shape)
+    possible: RealArray = paid.__array_namespace__().where(chances > 0, paid, 0.0)
+    return (chances * possible).sum(-1)
 
 
-def _array(name: str, value: Any) -> Any:
-    """An array, or `_Matrices` if it would be large and they are sparse."""
+def _array(name: str, value: Any) -> RealArray | _Stack:
+    """An array, or `_Stack` if it would be large and they are sparse."""
+    from scipy import sparse
+
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if hasattr(value, "toarray") and len(value.shape) == 3:
         value = [value[a] for a in range(value.shape[0])]
     parts = value if isinstance(value, list | tuple) else ()
     if any(hasattr(part, "toarray") for part in parts):
-        shapes: set[Any] = {getattr(part, "shape", ()) for part in parts}
+        shapes: set[Shape] = {getattr(part, "shape", ()) for part in parts}
         shape = shapes.pop()
         if not shapes and len(shape) == 2 and len(parts) * shape[0] * shape[1] > _MOST_WRITTEN_OUT:
-            return _Matrices(name, parts)
+            rows = sparse.vstack([*map(sparse.csr_array, parts)], "csr")
+            real_array(name, rows.data)
+            return _Stack((len(parts), *shape), rows)
     return _written_out(name, value)
 
 
-def _written_out(name: str, value: Any) -> Any:
+def _written_out(name: str, value: Any) -> RealArray:
     """An array, from one that is sparse or is a sequence of matrices that may be."""
-    if hasattr(value, "toarray"):
-        check_model_size(name, np.prod(value.shape, dtype=float), "Use envs.from_factors")
-        return value.toarray()
-    if isinstance(value, list | tuple):
-        size = sum(np.prod(getattr(part, "shape", 1), dtype=float) for part in value)
-        check_model_size(name, size, "Use envs.from_factors")
-        value = [part.toarray() if hasattr(part, "toarray") else part for part in value]
-    return real_array(name, value)
+    if not (is_list := isinstance(value, list | tuple)) and not hasattr(value, "toarray"):
+        return real_array(name, value)
+    parts = value if is_list else [value]
+    size = sum(math.prod(getattr(part, "shape", ())) for part in parts)
+    check_model_size(name, size, "Use envs.from_factors")
+    parts = [part.toarray() if hasattr(part, "toarray") else part for part in parts]
+    return real_array(name, parts if is_list else parts[0])
