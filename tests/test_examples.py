@@ -1,0 +1,68 @@
+"""Each script of examples/ draws its figure at a small size, and finds what it says."""
+
+import importlib
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, **sizes):
+        result = importlib.import_module(name).main(**sizes)
+        assert plt.imread(f"{name}.png").std() > 0
+        return result
+
+    yield run
+    plt.close("all")
+
+
+@pytest.mark.parametrize("name", [script.stem for script in sorted(ROOT.glob("examples/*.py"))])
+def test_an_example_has_a_test_and_a_figure_for_the_site(name):
+    assert f"test_{name}" in globals()
+    assert (ROOT / "docs" / "figures" / f"{name}.png").exists()
+
+
+@pytest.mark.slow
+def test_regret_that_stops(example):
+    table = example("regret_that_stops", seeds=4, episodes=4000)
+    cert, anytime, fixed = table[table["zeta"] == 0].itertuples()
+    assert not table["not_ok"].any()
+    assert fixed.median < cert.median < anytime.median
+    assert cert.flat > 0.5 > anytime.flat
+
+
+@pytest.mark.slow
+def test_gymnasium_table(example):
+    run = example("gymnasium_table", episodes=1000)
+    early, late = np.split(np.asarray(run.history.regret), 2)
+    assert late.sum() < early.sum()
+
+
+@pytest.mark.slow
+def test_own_agent(example):
+    data = example("own_agent", seeds=4, episodes=200)
+    assert data["ok"].all()
+    assert (data["policy_switches"].mean("seed").diff("agent") < 0).all()
+    assert (data["policy_switches"].isel(agent=-1) <= np.log2(200) + 1).all()  # growth = 1 doubles
+
+
+@pytest.mark.slow
+def test_own_arrays(example):
+    linear, tabular = example("own_arrays", seeds=4)["mean"]
+    assert linear > 5 * tabular
+
+
+@pytest.mark.slow
+def test_own_jit(example):
+    regret = example("own_jit", seeds=2, episodes=200)
+    assert regret.shape == (4, 10, 2)
+    assert (regret > 0).all()
+    assert (regret.mean(-1).argmin(1) < 9).all()  # the largest bonus explores too much
