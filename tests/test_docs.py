@@ -27,7 +27,7 @@ PAGES = {
 SMALL = {"seeds": 8, "episodes": 200, "budget": 24}
 # These take minutes, or need a cluster or a download. They have tests of their own.
 LONG_COMMANDS = {"reproduce", "bench", "search"}
-ONLY_PARSED = {"--scheduler", "1024", "mushroom.csv", "docs/cartpole.toml", "overview", "lake"}
+ONLY_PARSED = {"--scheduler", "1024", "mushroom.csv", "docs/cartpole.toml", "lake"}
 
 
 def examples(name):
