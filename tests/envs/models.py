@@ -4,6 +4,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from jaxlinrl._base.feature_forms import Blocks, OneHot
+from jaxlinrl.envs.transitions import Factored, Sparse
+
 
 def draw(family, zeta=0.0, seed=0):
     """One model of a family, in float64."""
@@ -20,8 +23,30 @@ def random_arrays(seed, states=3, actions=2, dim=2, stages=()):
 
 
 def tables(mdp):
-    """A model's features, transitions and rewards at every stage."""
-    return np.asarray(mdp.features), np.asarray(mdp.dense_transitions()), np.asarray(mdp.rewards)
+    """A model's features, transitions and rewards at every stage. Nothing is compiled."""
+    mdp = jax.device_get(mdp)
+    arrays = _features(mdp), _transitions(mdp), mdp.stage_rewards
+    return tuple(np.broadcast_to(x, (mdp.horizon, *x.shape[1:])) for x in arrays)
+
+
+def _features(mdp):
+    form, dtype = mdp.stage_features, mdp.stage_rewards.dtype
+    if isinstance(form, OneHot):
+        return (form.index[..., None] == np.arange(form.dim)).astype(dtype)
+    if isinstance(form, Blocks):
+        own = np.eye(mdp.actions, dtype=dtype)[..., None]
+        return (form.rows[..., None, :] * own).reshape(form.shape)
+    return form
+
+
+def _transitions(mdp):
+    form, states = mdp.transitions, np.arange(mdp.states)
+    if isinstance(form, Factored):
+        linear = form.mixture @ form.anchors[:, None]
+        return (1 - form.zeta) * linear + form.zeta * (form.jumps[..., None] == states)
+    if isinstance(form, Sparse):
+        return (form.probabilities[..., None] * (form.successors[..., None] == states)).sum(-2)
+    return form.probabilities
 
 
 def optimal_q(mdp):

@@ -133,13 +133,13 @@ def factors(seed, states=5):
 
 
 @jax.jit
-def kernel_answers(mdp, values, mass):
-    kernel, actions = mdp.transitions, jnp.array([0, 1, 1, 0, 1])
+def answers_of(mdp, values, mass):
+    moves, actions = mdp.transitions, jnp.array([0, 1, 1, 0, 1])
     return (
         *envs.solve(mdp),
-        kernel.expect_under(2, actions, values),
-        kernel.expect_at(1, 3, 1, values),
-        kernel.push(3, mass),
+        moves.expect_under(2, actions, values),
+        moves.expect_at(1, 3, 1, values),
+        moves.push(3, mass),
     )
 
 
@@ -152,7 +152,7 @@ def test_a_factored_model_behaves_as_its_table(seed):
     dense = envs.from_arrays(parts["features"], table, parts["rewards"])
     np.testing.assert_allclose(factored.dense_transitions(), table, atol=1e-15)
     with jax.enable_x64(True):
-        answers = [kernel_answers(m, np.arange(5.0), parts["rewards"]) for m in (factored, dense)]
+        answers = [answers_of(m, np.arange(5.0), parts["rewards"]) for m in (factored, dense)]
     for ours, theirs in zip(*answers, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-13)
 

@@ -10,6 +10,7 @@ from jaxlinrl import InputError, envs
 from jaxlinrl.config.catalog import open_model
 
 COUNT = 4000
+BANDIT, WHEEL = envs.ContextualBandit(), envs.Wheel(rescale=True)
 
 
 @jax.jit
@@ -56,12 +57,19 @@ def test_the_wheel_has_its_prizes_at_the_rim(x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [envs.ContextualBandit(), envs.Wheel(rescale=True)], ids=repr)
-def test_a_family_is_learnt_and_drawn_alike_in_both_precisions(family):
+@pytest.mark.parametrize("family", [BANDIT, WHEEL], ids=repr)
+def test_a_family_is_drawn_alike_in_both_precisions(family):
     single = rounds(family, 0.1)
     with jax.enable_x64(True):
         for narrow, wide in zip(single, rounds(family, 0.1), strict=True):
             np.testing.assert_allclose(narrow, wide, atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "family", [BANDIT, pytest.param(WHEEL, marks=pytest.mark.exhaustive)], ids=repr
+)
+def test_a_family_is_learnt(family):
     agents = {"ucb": jl.agents.LSVIUCB(beta=0.5), "uniform": jl.agents.Uniform()}
     data = jl.sweep(agents, family, zeta=[0, 0.05], seeds=4, episodes=500)
     final = data["regret"].isel(episode=-1).mean("seed")

@@ -34,10 +34,14 @@ def write(tmp_path):
     return write
 
 
+@jax.jit
+def _at_rows(features, means, rows):
+    return features(0, rows), means(rows)
+
+
 def tables(model, count=4):
     """Each row's features and mean rewards."""
-    rows = np.arange(count)
-    return np.asarray(model.features(0, rows)), np.asarray(model.means(rows))
+    return jax.device_get(_at_rows(model.features, model.means, np.arange(count)))
 
 
 @pytest.mark.parametrize(

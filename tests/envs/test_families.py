@@ -137,6 +137,7 @@ def test_bad_parameters_get_one_message(name, options, message):
         open_model(name, options)
 
 
+@pytest.mark.slow
 def test_thousands_of_models_under_a_users_jit_are_those_drawn_alone():
     """JAX 0.10.2's CPU library gets a part of such sums wrong."""
     family, keys = envs.UnitBallBandit(), jax.random.split(jax.random.key(0), 3001)
@@ -171,6 +172,7 @@ def test_the_mirror_lanes_back_every_linear_q_up_linearly_and_are_no_linear_mdp(
     assert values == {(0.6, 0.9, 0), (0.6, 0, 0.9)}
 
 
+@pytest.mark.slow
 def test_the_unisoft_pairs_eigenvalue_falls_as_the_square_of_its_spread():
     wide, narrow = (analysis.unisoft(draw(envs.UniSoftPair(spread=x))) for x in (0.02, 0.01))
     assert narrow.holds

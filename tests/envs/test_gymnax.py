@@ -86,6 +86,7 @@ def test_continuous_actions_are_a_grid_and_options_reach_the_environment():
 
 def test_lsvi_ucb_learns_to_balance():
     model = open_model("gymnax:CartPole-v1", {"horizon": 8, "repeat": 3, "dim": 9, "optimum": 8})
+    assert repr(model) == "Simulator(actions=2, horizon=8, dim=18)"
     agents = {"ucb": jl.agents.LSVIUCB(beta=0.3, ridge=0.01), "uniform": jl.agents.Uniform()}
     data = jl.sweep(agents, model, seeds=4, episodes=200)
     final = data["regret"].isel(episode=-1).mean("seed")

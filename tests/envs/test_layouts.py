@@ -74,7 +74,9 @@ def test_toolbox_matrices_may_be_of_any_kind(pack, matrix):
     [
         ((TRANSITIONS, REWARDS, 2), "If it is [S, A, S], use envs.from_arrays"),
         ((TRANSITIONS.transpose(0, 2, 1), REWARDS, 2), "pass P.transpose(2, 0, 1)"),
-        ((TRANSITIONS.transpose(1, 0, 2), REWARDS.T, 2), "R must have shape [S], [S, A] or"),
+        ((TRANSITIONS.transpose(1, 0, 2), REWARDS.T, 2), "as in P, not [2, 3]. R.T would fit."),
+        ((TRANSITIONS.transpose(1, 0, 2), TRANSITIONS, 2), "R.transpose(1, 0, 2) would fit"),
+        ((BY_ACTION, [0, 1, 2], 2), "R must have shape [S], [S, A] or"),
         ((BY_ACTION, PAY), "as in horizon=10"),
         ((BY_ACTION, PAY, 2, FEATURES), "features must have shape [2, 2, d]"),
         ((BY_ACTION / 2, PAY, 2), "An index here is a state, then an action"),
@@ -246,7 +248,7 @@ def test_a_bandit_needs_no_transitions(contexts):
     assert_same_model(arms, envs.from_arrays(features[:1], None, means[:1], 1, [1], [[0.1, 0.2]]))
 
 
-def test_the_new_arguments_work_under_jit():
+def test_rewards_by_transition_and_the_discount_may_be_traced():
     def make(pay, discount):
         return envs.from_arrays(FEATURES, TRANSITIONS, pay, 3, None, REWARDS, discount=discount)
 

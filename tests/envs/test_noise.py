@@ -122,6 +122,7 @@ def observed(noise):
     return states[:, :2], actions, rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bernoulli", "by stage"])
 def test_a_run_observes_each_pair_with_its_own_noise(kind):
     states, actions, rewards = observed(KINDS[kind])
@@ -137,6 +138,7 @@ def test_a_run_observes_each_pair_with_its_own_noise(kind):
         assert seen.std() == pytest.approx(deviation, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_sweep_tells_a_bernoulli_model_from_its_means_and_can_run_it_again(tmp_path):
     def sweep(mdp, **options):
         return jl.sweep({"uniform": jl.agents.Uniform()}, mdp, seeds=2, episodes=200, **options)

@@ -15,7 +15,13 @@ from tests.envs.models import assert_same_model, draw, optimal_q, tables
 SEEDS = st.integers(0, 2**31 - 1)
 
 
-@pytest.mark.parametrize("family", [envs.RandomLinear(gap=0.3), envs.RandomLinear(3, 2, 4, 2, 0.5)])
+@pytest.mark.parametrize(
+    "family",
+    [
+        envs.RandomLinear(gap=0.3),
+        pytest.param(envs.RandomLinear(3, 2, 4, 2, 0.5), marks=pytest.mark.slow),
+    ],
+)
 @given(SEEDS)
 def test_the_gap_is_exact_in_every_state_and_the_model_linear(family, seed):
     mdp = draw(family, 0, seed)

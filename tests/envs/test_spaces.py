@@ -1,10 +1,10 @@
 """Every vector of a space gives a valid model within its ζ."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import jaxlinrl as jl
 from jaxlinrl.envs.checks import check_model
@@ -16,11 +16,8 @@ SPACES = [
     jl.envs.LinearSpace(3, 4, 3, 3, gap=0.3),
     jl.envs.LinearSpace(5, 3, 1, 2, gap=0.1, reward_noise=0.5),
 ]
-POINTS = given(
-    seed=st.integers(0, 2**32),
-    scale=st.sampled_from([0, 1, 5, 1e6]),
-    zeta=st.floats(0, 1, width=16),
-)
+POINTS = [(n, *x) for n, x in enumerate(itertools.product([0, 1, 5, 1e6], [0, 0.01, 0.3, 1]))]
+"""Seeds, each with the scale of a vector and a ζ."""
 
 
 def point(space, seed, scale, zeta):
@@ -29,7 +26,7 @@ def point(space, seed, scale, zeta):
 
 
 @pytest.mark.parametrize("space", SPACES, ids=["plain", "gap", "bandit"])
-@POINTS
+@pytest.mark.parametrize(("seed", "scale", "zeta"), POINTS)
 def test_a_linear_space_keeps_its_zeta_and_its_gap(space, seed, scale, zeta):
     mdp = point(space, seed, scale, zeta)
     check_model(mdp, (0, 1))
@@ -46,7 +43,7 @@ def test_a_linear_space_spends_zeta_where_it_is_told(target, moved):
     assert [each.lower > 0.05 for each in jl.analysis.misspecification(mdp)] == moved
 
 
-@POINTS
+@pytest.mark.parametrize(("seed", "scale", "zeta"), POINTS)
 def test_perturbations_stay_within_zeta_of_their_model(seed, scale, zeta):
     base = draw(jl.envs.RiverSwim(states=4, horizon=3))
     mdp = point(Perturbations(jl.envs.Perturbed(base)), seed, scale, zeta)

@@ -9,8 +9,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jaxlinrl import InputError, analysis, envs
 from jaxlinrl._base.faults import Fault
@@ -43,12 +41,11 @@ def arrays(kind="one-hot", seed=0, stages=(), states=S, width=3):
 
 def dense(mdp):
     """The same model without forms."""
-    features, moves = mdp.features, mdp.dense_transitions()
-    return dataclasses.replace(
-        mdp,
-        stage_features=features[: mdp.stage_features.shape[0]],
-        transitions=Dense(moves[: len(mdp.transitions.probabilities)]),
-    )
+    features, moves, _ = tables(mdp)
+    features, moves = features[: mdp.stage_features.shape[0]], moves[: len(mdp.transitions[0])]
+    with jax.enable_x64(True):
+        features, moves = jax.device_put((features, moves))
+    return dataclasses.replace(mdp, stage_features=features, transitions=Dense(moves))
 
 
 def saved(mdp):
@@ -75,26 +72,46 @@ def as_frame(moves, rewards):
     return pd.DataFrame(rows, columns=["state", "action", "next_state", "probability", "reward"])
 
 
-@settings(max_examples=12)
-@given(st.sampled_from(list(FORMS)), st.integers(0, 99), st.sampled_from([(), (H,)]))
-def test_forms_equal_their_arrays_in_planning_perturbing_and_saving(kind, seed, stages):
-    given = arrays(kind, seed, stages)
+@pytest.mark.parametrize("stages", [(), (H,)])
+@pytest.mark.parametrize("kind", FORMS)
+def test_forms_are_written_out_and_saved_as_the_arrays_that_were_given(kind, stages):
+    given = arrays(kind, 1, stages)
     mdp = envs.from_arrays(*given, H, np.eye(S)[0])
     assert (type(mdp.stage_features), type(mdp.transitions)) == (FORMS[kind], Sparse)
-    for found, array in zip(tables(mdp), given, strict=True):
-        assert found.dtype == np.float64
-        np.testing.assert_array_equal(found, np.broadcast_to(array, found.shape))
-    with jax.enable_x64(True):
-        forms, plain = mdp, dense(mdp)
+    for ours, array in zip(
+        (mdp.features, mdp.dense_transitions(), mdp.rewards), given, strict=True
+    ):
+        assert ours.dtype == np.float64
+        np.testing.assert_array_equal(ours, np.broadcast_to(array, (H, *ours.shape[1:])))
+    for model in (mdp, dense(mdp)):
+        assert_same_model(envs.load_model(saved(model)), mdp)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "stages"),
+    [
+        ("one-hot", ()),
+        ("blocks", (H,)),
+        pytest.param("one-hot", (H,), marks=pytest.mark.exhaustive),
+        pytest.param("blocks", (), marks=pytest.mark.exhaustive),
+        pytest.param("groups", (), marks=pytest.mark.exhaustive),
+        pytest.param("groups", (H,), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_forms_equal_their_arrays_in_planning_perturbing_and_saving(kind, stages, x64):
+    for seed in range(4):
+        forms = envs.from_arrays(*arrays(kind, seed, stages), H, np.eye(S)[0])
+        plain = dense(forms)
         for width in (3, 4, 5):
+            if width > 3:
+                forms, plain = (draw(envs.Perturbed(x), 0.3, seed + width) for x in (forms, plain))
             assert forms.transitions.successors.shape[-1] == width
             for ours, theirs in zip(envs.solve(forms), envs.solve(plain), strict=True):
                 np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-14)
             for ours, theirs in zip(tables(forms), tables(plain), strict=True):
                 np.testing.assert_array_equal(ours, theirs)
             assert_same_model(envs.load_model(saved(forms)), forms)
-            forms, plain = (draw(envs.Perturbed(x), 0.3, seed + width) for x in (forms, plain))
-        assert_same_model(envs.load_model(saved(dense(mdp))), mdp)
 
 
 @pytest.mark.parametrize(
@@ -126,13 +143,14 @@ def test_riverswim_and_deepsea_are_built_in_their_forms(size):
     for mdp in (river, sea, draw(envs.RiverSwim(size, 3), 0.2), draw(envs.DeepSea(size), 0.2)):
         check_model(mdp)
         assert type(mdp.transitions) is (Sparse if size > 16 else Dense)
-        np.testing.assert_array_equal(mdp.features[0], envs.one_hot_features(size, 2))
+        np.testing.assert_array_equal(tables(mdp)[0][0], envs.one_hot_features(size, 2))
     left, right = tables(river)[1][0].swapaxes(0, 1)
     np.testing.assert_array_equal(left.argmax(1), np.maximum(np.arange(size) - 1, 0))
     assert right[0, :2].tolist() == right[-1, -2:].tolist() == [0.4, 0.6]
     assert right[2, 1:4].tolist() == [0.05, 0.6, 0.35]
 
 
+@pytest.mark.slow
 def test_a_large_table_is_never_written_out(tmp_path):
     moves, rewards = long_ring(10_000)
     table, start = as_table(moves, rewards), np.full(10_000, 1e-4)
@@ -144,12 +162,12 @@ def test_a_large_table_is_never_written_out(tmp_path):
         assert_same_model(envs.from_toolbox(moves, by_transition, H), mdp)
         assert_same_model(envs.from_gymnasium(table, H, initial=start), mdp)
         assert_same_model(envs.load_model(saved(mdp)), mdp)
-        found = analysis.describe(mdp)
+        report = analysis.describe(mdp)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 10_000**2
-    assert (found.misspecification.zeta.upper, found.bellman_error.upper) == (0, 0)
+    assert (report.misspecification.zeta.upper, report.bellman_error.upper) == (0, 0)
     grouped = open_model(str(path), {"horizon": H, "features": "aggregated", "groups": 5000})
     assert (grouped.dim, grouped.stage_features.distinct) == (20_000, False)
     np.testing.assert_array_equal(envs.solve(grouped).q, envs.solve(mdp).q)
@@ -157,6 +175,7 @@ def test_a_large_table_is_never_written_out(tmp_path):
         _ = mdp.features
 
 
+@pytest.mark.slow
 def test_716_states_and_25_actions_may_have_dense_rows():
     mdp = envs.from_toolbox(np.full((25, 716, 716), 1 / 716), np.zeros(716), H)
     assert (mdp.dim, type(mdp.transitions)) == (17_900, Dense)
@@ -232,16 +251,17 @@ def test_damaged_forms_in_a_file_are_refused(name, change, message):
         envs.load_model(stream)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FORMS)
 def test_the_analysis_finds_the_same_in_forms_and_arrays(kind, x64):
     mdp = envs.from_arrays(*arrays(kind), H, np.eye(S)[0])
 
     def figures(model):
-        found = analysis.describe(model)
-        fits = *found.misspecification, *found.policy_errors.values()
-        spans, ends = found.unisoft, (found.value, found.gap, found.bellman_error.upper)
+        report = analysis.describe(model)
+        fits = *report.misspecification, *report.policy_errors.values()
+        spans, ends = report.unisoft, (report.value, report.gap, report.bellman_error.upper)
         ranks = spans.ranks, spans.optimal_ranks, [spans.eigenvalue, spans.unique]
-        return np.concatenate([*fits, ends, *ranks, found.approximant.residuals[-1:]])
+        return np.concatenate([*fits, ends, *ranks, report.approximant.residuals[-1:]])
 
     np.testing.assert_allclose(figures(mdp), figures(dense(mdp)), atol=1e-7)
     low_rank = (envs.low_rank_features(model, 4) for model in (mdp, dense(mdp)))
