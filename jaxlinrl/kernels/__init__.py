@@ -1,23 +1,33 @@
-"""The algorithms' building blocks: pure functions of plain arrays, each for one example."""
+"""The algorithms' building blocks: pure functions of plain arrays, each for one example.
+
+They need no `MDP`, compute in the caller's precision, and work under `jit` and `vmap`. Those that
+take a table of states, as `optimistic_plan` does, need finitely many. `ridge_regression` does not.
+"""
 
 from jaxlinrl._base.numerics import first_max
-from jaxlinrl.kernels.determinants import ridge_log_det
 from jaxlinrl.kernels.draws import ridge_draw
-from jaxlinrl.kernels.elimination import Decision, cert_linucb, confidence_scales, phase_limit
-from jaxlinrl.kernels.episodes import ridge_episode
+from jaxlinrl.kernels.elimination import (
+    Decision,
+    cert_linucb,
+    confidence_scales,
+    phase_limit,
+    round_to_grid,
+    rounded_inverse,
+)
 from jaxlinrl.kernels.induction import backward_induction
 from jaxlinrl.kernels.optimism.program import OptimisticPlan
 from jaxlinrl.kernels.optimism.solver import optimistic_plan
 from jaxlinrl.kernels.ridge import (
     RidgeFit,
     ridge_backup,
+    ridge_episode,
     ridge_healthy,
     ridge_init,
+    ridge_log_det,
     ridge_regression,
     ridge_update,
     ridge_widths,
 )
-from jaxlinrl.kernels.rounding import round_to_grid, rounded_inverse
 
 __all__ = [
     "Decision",

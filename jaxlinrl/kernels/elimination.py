@@ -1,6 +1,7 @@
-"""Cert-LinUCB: phased elimination with a certificate (Zhang, Fan, He and Gu 2024).
+"""Cert-LinUCB: phased elimination on rounded fits, with a certificate.
 
-Line numbers are those of the poster's auxiliary algorithm. Phases count from 1, as there.
+From Zhang, Fan, He and Gu (2024). Line numbers are those of the poster's auxiliary algorithm.
+Phases count from 1, as there.
 """
 
 from collections.abc import Callable
@@ -13,24 +14,45 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import at_most, take
-from jaxlinrl._base.numerics import as_real, at_least, first_max, project, real, tolerance
-from jaxlinrl._base.types import check_shapes
-from jaxlinrl.kernels.rounding import quadratic_widths
+from jaxlinrl._base.numerics import (
+    HIGHEST,
+    SHORT_REDUCTION,
+    as_real,
+    at_least,
+    first_max,
+    project,
+    real,
+    tolerance,
+)
+from jaxlinrl._base.types import Shape, check_shapes
+from jaxlinrl.kernels.ridge import RidgeFit, single_root
 
 _OVER, _REFUTED, _UNCERTAIN, _PASSED = 0.0, 1.0, 2.0, 3.0
+# Quotients are first snapped to multiples of 1/_SNAP, so float noise cannot tip an exact half.
+_SNAP = 2.0**30
 
 
 class Decision(NamedTuple):
-    """What Cert-LinUCB returns for a state."""
+    """What `cert_linucb` gives for a state. It is also the decision of `CertLSVIUCB`'s rule.
+
+    Attributes:
+        value: V̂(s), the optimistic value.
+        action: π(s), int32.
+        phase: l(s), int32: the phase at which the search stopped, which a sample from here joins.
+        certified: f(s): False if the certificate failed, and the sample is to be dropped.
+
+    Examples:
+        A `Regression` keeps a sample of phase 2 in its group 1:
+
+        >>> decision = jl.kernels.Decision(value=0.5, action=0, phase=2, certified=True)
+        >>> decision.group, decision.weight
+        (1, True)
+    """
 
     value: Array
-    """The optimistic value V̂(s)."""
     action: Array
-    """π(s), int32."""
     phase: Array
-    """l(s), int32: the phase at which it stopped, and which a sample from here joins."""
     certified: Array
-    """f(s): False if the certificate failed, and the sample is to be dropped."""
 
     @property
     def group(self) -> Array:
@@ -43,11 +65,73 @@ class Decision(NamedTuple):
         return self.certified
 
 
-def phase_limit(episode: ArrayLike, dim: int) -> Array:
-    """L_k, the least L ≥ 0 with d·4^L ≥ k, in integer arithmetic.
+def round_to_grid(values: ArrayLike, step: ArrayLike) -> Array:
+    """κ·round(x/κ): the nearest multiple of κ, with halves going to the even multiple.
 
-    >>> [int(phase_limit(k, dim=8)) for k in (8, 9, 32, 33)]
-    [0, 1, 1, 2]
+    Cert-LSVI-UCB rounds its weights so (line 8 of the main algorithm on its poster).
+
+    Args:
+        values: Any array, x.
+        step: κ. A step of 0, or one below the float's resolution, changes nothing.
+
+    Returns:
+        The rounded array.
+
+    Examples:
+        >>> jl.kernels.round_to_grid(np.array([0.125, 0.375, 0.6]), 0.25).tolist()
+        [0.0, 0.5, 0.5]
+    """
+    values, step = as_real(values), as_real(step)
+    quotient = values * (1 / step)
+    rounded = step * jnp.round(jnp.round(quotient * _SNAP) / _SNAP)
+    return kept(jnp.where(jnp.abs(quotient) < 1 / jnp.finfo(values.dtype).eps, rounded, values))
+
+
+def gram_inverse(fit: RidgeFit) -> Array:
+    """Λ⁻¹ = FFᵀ `[d, d]`, in O(d³)."""
+    columns = single_root(fit).T
+    if len(columns) > SHORT_REDUCTION:
+        return kept(jnp.matmul(fit.root.value, kept(columns), precision=HIGHEST))
+    return (columns[:, :, None] * columns[:, None, :]).sum(0)  # which a CPU vectorises better
+
+
+def rounded_inverse(fit: RidgeFit, step: ArrayLike) -> Array:
+    """Ũ⁻¹: a fit's Λ⁻¹ with each entry rounded by `round_to_grid`, in O(d³).
+
+    Args:
+        fit: One regression.
+        step: κ. With 0 the inverse is exact.
+
+    Returns:
+        `[d, d]`. Rounding can make it indefinite.
+
+    Examples:
+        >>> fit = jl.kernels.ridge_init(dim=2, states=0, ridge=3.0)
+        >>> jl.kernels.rounded_inverse(fit, step=0.25).tolist()  # ⅓ goes to ¼
+        [[0.25, 0.0], [0.0, 0.25]]
+    """
+    return round_to_grid(gram_inverse(fit), step)
+
+
+def quadratic_widths(inverse: Array, columns: Array) -> Array:
+    """‖φ‖ in the norm of a rounded inverse, clamped at 0: features `[d, n]` give `[n]`."""
+    squares = (kept(jnp.matmul(inverse, columns, precision=HIGHEST)) * columns).sum(0)
+    return kept(jnp.sqrt(jnp.maximum(squares, 0)))
+
+
+def phase_limit(episode: ArrayLike, dim: int) -> Array:
+    """L_k, the number of open phases: the least L ≥ 0 with d·4^L ≥ k, in integer arithmetic.
+
+    Args:
+        episode: k, counted from 1, or an array of them.
+        dim: d, the number of features.
+
+    Returns:
+        int32, with the shape of `episode`.
+
+    Examples:
+        >>> jl.kernels.phase_limit(np.array([8, 9, 32, 33]), dim=8).tolist()
+        [0, 1, 1, 2]
     """
     bits = 32 - lax.clz((jnp.asarray(episode, jnp.int32) - 1) // dim)
     return (bits + 1) // 2
@@ -63,7 +147,22 @@ def phase_starts(episodes: int, dim: int) -> list[int]:
 
 
 def confidence_scales(phases: int, dim: int, horizon: int, delta: ArrayLike) -> Array:
-    """The theorem's γ_l = 5(l + 20 + ⌈log₂(ld)⌉)·dH·√log₂(16·l·dH/δ), for l = 1, …, `phases`."""
+    """The scales of Cert-LSVI-UCB's theorem: γ_l = 5(l + 20 + ⌈log₂(ld)⌉)·dH·√log₂(16·l·dH/δ).
+
+    Args:
+        phases: P, how many. Static under `jit`, as are `dim` and `horizon`.
+        dim: d, the number of features.
+        horizon: H.
+        delta: δ, the probability of failure. The theorem needs 0 < δ < ¼.
+
+    Returns:
+        `[P]`, γ_l for l = 1, …, P.
+
+    Examples:
+        >>> scales = jl.kernels.confidence_scales(2, dim=8, horizon=2, delta=0.05)
+        >>> [round(scale) for scale in scales.tolist()]
+        [6740, 7592]
+    """
     phase = np.arange(1, phases + 1)
     factor = 5 * (phase + 20 + np.ceil(np.log2(phase * dim))) * dim * horizon
     logs = jnp.log2(as_real(16 * phase * dim * horizon) / as_real(delta))
@@ -85,7 +184,7 @@ class _Search(NamedTuple):
 
 def eliminate(
     read_phase: Callable[[Array], tuple[Array, Array]],
-    shape: tuple[int, ...],
+    shape: Shape,
     scales: Array,
     limit: Array,
     horizon: ArrayLike,
@@ -146,28 +245,44 @@ def cert_linucb(
     horizon: ArrayLike,
     certify: ArrayLike = True,
 ) -> Decision:
-    """Cert-LinUCB in one state.
+    """Cert-LinUCB in one state: the auxiliary algorithm of Zhang, Fan, He and Gu (2024).
+
+    Phase l has Q_l(a) = φᵀw̃_l, whose best over the surviving actions is V_l. In turn, each phase:
+
+    1. stops and plays the most uncertain survivor, if its γ_l·√(φᵀŨ_l⁻¹φ) is at least 2⁻ˡ;
+    2. stops and keeps the last answer, uncertified, if V_l ± 3·2⁻ˡ misses the bounds so far;
+    3. or else tightens those bounds, and keeps the actions with Q_l ≥ V_l − 4·2⁻ˡ.
 
     Args:
         features: `[A, d]`, φ(s, a) for each action.
         weights: `[P, d]`, w̃_l for phases 1, …, P.
         inverses: `[P, d, d]`, Ũ_l⁻¹.
         scales: `[P]`, γ_l.
-        limit: L_k, from `phase_limit`. At most P phases are read.
-        horizon: H, the upper bound on values that the search starts from.
-        certify: False skips the test of line 11.
+        limit: `[]`, L_k, from `phase_limit`. At most P phases are read.
+        horizon: `[]`, H. The bounds on the value start from 0 and H.
+        certify: False skips step 2, which is the poster's line 11.
 
-    Two certain phases that estimate 0.5 and 0.25 leave V̂ = min(H, 0.5 + 3/2, 0.25 + 3/4):
+    Returns:
+        A `Decision`, whose value is the upper bound.
 
-    >>> weights, inverses = jnp.array([[0.5], [0.25]]), jnp.zeros((2, 1, 1))
-    >>> found = cert_linucb(jnp.ones((1, 1)), weights, inverses, jnp.ones(2), limit=2, horizon=3)
-    >>> float(found.value), int(found.phase), bool(found.certified)
-    (1.0, 3, True)
+    Raises:
+        InputError: If the shapes do not fit each other.
+
+    Examples:
+        Two actions have been tried 100 times each. Phase 1 is passed, so a sample joins phase 2:
+
+        >>> from jaxlinrl import kernels
+        >>> features, step = np.eye(2), 0.01 / 16 / 2  # κ₁
+        >>> fit = kernels.ridge_regression(features, np.array([0.2, 0.9]), 0.01, np.full(2, 100))
+        >>> weights = kernels.round_to_grid(kernels.ridge_backup(fit), step)[None]
+        >>> inverses, scales = kernels.rounded_inverse(fit, step)[None], np.array([0.2])
+        >>> decision = kernels.cert_linucb(features, weights, inverses, scales, limit=1, horizon=1)
+        >>> int(decision.action), int(decision.phase), bool(decision.certified)
+        (1, 2, True)
     """
     phi, w, inverse, gammas = map(as_real, (features, weights, inverses, scales))
-    check_shapes(
-        features=(phi, "A d"), weights=(w, "P d"), inverses=(inverse, "P d d"), scales=(gammas, "P")
-    )
+    check_shapes(features=(phi, "A d"), weights=(w, "P d"), inverses=(inverse, "P d d"))
+    check_shapes(scales=(gammas, f"{len(w)}"), limit=(limit, ""), horizon=(horizon, ""))
 
     def read_phase(index: Array) -> tuple[Array, Array]:
         return project(phi, take(w, index)), quadratic_widths(take(inverse, index), phi.T)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,35 +13,90 @@ from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import Blocks, Features, OneHot, features_at, written_out
 from jaxlinrl._base.loops import at_stage, gathered, take
 from jaxlinrl._base.numerics import HIGHEST, as_real, combine, project
+from jaxlinrl._base.types import PyTree
+
+
+class Episode(NamedTuple):
+    """What an agent observes in one episode. A stacked block of them has a leading axis `[B]`.
+
+    Attributes:
+        number: `[]` int32, k. It counts from 1.
+        states: `[H + 1]` int32, from the start state on. From a simulator, its own states, stacked.
+        actions: `[H]` int32.
+        rewards: `[H]`, with noise if the model has any.
+
+    Examples:
+        A bandit's first round, in which the second arm paid ½, as a regression takes it:
+
+        >>> episode = jl.agents.Episode(1, np.int32([0, 0]), np.int32([1]), np.array([0.5]))
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> [each.tolist() for each in problem.sample(episode, 0)]
+        [[0.0, 1.0], 0.5, 0]
+    """
+
+    number: Array
+    states: Array
+    actions: Array
+    rewards: Array
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What an agent knows in advance. It never sees the rewards or the transitions."""
+    """What an agent knows in advance: sizes and features, and never rewards or transitions.
+
+    Every method of an agent is given one. It is a pytree whose sizes are Python integers. To call
+    those methods yourself, make one with `Problem.of`.
+
+    Attributes:
+        stage_features: `[T, S, A, d]`, or a compact form of it. T is H, or 1 if the features do not
+            depend on the stage. Read them through `features_at` and `predict`.
+        stage_columns: The same numbers with the states last, or None if they are one-hot.
+        horizon: H, the number of stages, which count from 0.
+        episodes: K, the budget.
+        stationary: True if the model has one table of rewards and transitions for all stages.
+        successors: In a run, at most how many next states a state-action has.
+        abreast: True while runs go side by side, where whole stages beat lists of states.
+        tabular: False if the states cannot be listed. Then nothing with S in its shape exists.
+
+    Examples:
+        One state with two actions, at each of three stages:
+
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=3, episodes=100)
+        >>> problem.states, problem.actions, problem.dim
+        (1, 2, 2)
+        >>> problem.predict(0, jnp.array([0.25, 0.75]), s=0).tolist()
+        [0.25, 0.75]
+    """
 
     stage_features: Features
-    """`[T, S, A, d]`, where T is the horizon, or 1 if features do not depend on the stage."""
-    stage_columns: Any
-    """What `columns_of` gives for them."""
+    stage_columns: Array | None
     horizon: int = dataclasses.field(metadata={"static": True})
     episodes: int = dataclasses.field(metadata={"static": True})
-    """K, the budget."""
     stationary: bool = dataclasses.field(default=False, metadata={"static": True})
-    """True if the model has one table of rewards and transitions for all stages."""
     successors: int | None = dataclasses.field(default=None, metadata={"static": True})
-    """In a run: at most how many next states a state-action has, which sizes a regression."""
     abreast: bool = dataclasses.field(default=False, metadata={"static": True})
-    """True while runs go side by side, where whole stages are quicker than lists of states."""
 
     tabular: ClassVar[bool] = True
-    """False if the states cannot be listed. Then nothing that has S in its shape exists."""
 
     @classmethod
     def of(
         cls, stage_features: ArrayLike, horizon: int, episodes: int, stationary: bool = False
     ) -> "Problem":
-        """The problem with these features: `[H, S, A, d]`, or `[S, A, d]` for every stage."""
+        """The problem with these features.
+
+        Args:
+            stage_features: `[H, S, A, d]`, or `[S, A, d]` if they are the same at every stage.
+            horizon: H.
+            episodes: K.
+            stationary: Whether the rewards and transitions are the same at every stage.
+
+        Returns:
+            A problem in the caller's precision.
+
+        Raises:
+            InputError: If the features have another shape, or a size is no positive whole number.
+        """
         features, horizon = as_real(stage_features), whole_number("horizon", horizon)
         features = features[None] if features.ndim == 3 else features
         if features.ndim != 4 or len(features) not in (1, horizon) or not features.size:
@@ -54,22 +109,22 @@ class Problem:
 
     @property
     def states(self) -> int:
-        """S."""
+        """S, the number of states."""
         return self.stage_features.shape[1]
 
     @property
     def actions(self) -> int:
-        """A."""
+        """A, the number of actions."""
         return self.stage_features.shape[2]
 
     @property
     def dim(self) -> int:
-        """d."""
+        """d, the number of features."""
         return self.stage_features.shape[3]
 
     @property
     def next_states(self) -> int:
-        """How many next states a backup must tell apart: S, or 0 in a bandit."""
+        """S, or 0 in a bandit. Pass it to `ridge_init` to keep a bandit's cost free of S."""
         return self.states if self.horizon > 1 else 0
 
     @property
@@ -78,8 +133,16 @@ class Problem:
         features = written_out(self.stage_features)
         return jnp.broadcast_to(features, (self.horizon, *features.shape[1:]))
 
-    def features_at(self, stage: ArrayLike, *index: ArrayLike) -> Array:
-        """The features of a stage `[S, A, d]`, of a state in it `[A, d]`, or of an action `[d]`."""
+    def features_at(self, stage: ArrayLike, *index: PyTree) -> Array:
+        """φ, written out even if it is kept in a compact form.
+
+        Args:
+            stage: From 0.
+            *index: Nothing, a state, or a state and an action.
+
+        Returns:
+            `[S, A, d]` for the whole stage, `[A, d]` for a state, or `[d]` for an action.
+        """
         return features_at(self.stage_features, stage, *index)
 
     @property
@@ -87,18 +150,48 @@ class Problem:
         """B: A if each action has its own block of the same m features, and otherwise 1."""
         return 1
 
-    def rows_at(self, stage: ArrayLike, s: Any) -> Array:
-        """A state's features without the blocks of zeros: `[A, d]`, or with blocks `[1, m]`."""
+    @property
+    def columns(self) -> Array:
+        """`stage_columns`, for features that are not one-hot."""
+        assert self.stage_columns is not None
+        return self.stage_columns
+
+    def rows_at(self, stage: ArrayLike, s: PyTree) -> Array:
+        """A state's features without their blocks of zeros.
+
+        Args:
+            stage: From 0.
+            s: The state.
+
+        Returns:
+            `[A, d]`, or `[1, m]` if each action has its own block of the same m features.
+        """
         return self.features_at(stage, s)
 
     def columns_at(self, stage: ArrayLike) -> Array:
-        """The features of a stage, as `[d, A, S]`."""
+        """A stage's features, in the layout in which work on all states vectorises.
+
+        Args:
+            stage: From 0.
+
+        Returns:
+            `[d, A, S]`.
+        """
         if isinstance(self.stage_features, OneHot | Blocks):
             return self.features_at(stage).T
-        return at_stage(self.stage_columns, stage)
+        return at_stage(self.columns, stage)
 
-    def predict(self, stage: ArrayLike, weights: Array, s: Any = None) -> Array:
-        """φᵀw for `[d]` weights: `[A]` in the state `s`, or `[A, S]` in every state."""
+    def predict(self, stage: ArrayLike, weights: Array, s: PyTree = None) -> Array:
+        """φᵀw for every action. Unlike `features_at`, it never writes compact features out.
+
+        Args:
+            stage: From 0.
+            weights: `[d]`, w.
+            s: A state, or None for all.
+
+        Returns:
+            `[A]` in the state `s`, or `[A, S]`.
+        """
         form = self.stage_features
         if isinstance(form, OneHot):
             index = at_stage(form.index, stage).T if s is None else at_stage(form.index, stage, s)
@@ -106,7 +199,7 @@ class Problem:
         if isinstance(form, Blocks):
             own = weights.reshape(self.actions, -1)
             if s is None:
-                return jax.vmap(combine, (0, 1))(own, at_stage(self.stage_columns, stage))
+                return jax.vmap(combine, (0, 1))(own, at_stage(self.columns, stage))
             return jax.vmap(project)(at_stage(form.rows, stage, s), own)
         if s is None:
             return combine(weights, self.columns_at(stage))
@@ -122,10 +215,19 @@ class Problem:
             dims = jnp.where(used, jnp.arange(1, self.dim + 1)[None], 1).max(1)
         return jnp.broadcast_to(as_real(dims), (self.horizon,))
 
-    def sample(self, episode: "Episode", stage: ArrayLike) -> tuple[Array, Array, Array]:
-        """What an episode adds to one stage's regression: φ `[d]`, r and s'."""
+    def sample(self, episode: Episode, stage: ArrayLike) -> tuple[Array, Array, Array]:
+        """What an episode adds to one stage's regression.
+
+        Args:
+            episode: What was observed.
+            stage: From 0.
+
+        Returns:
+            φ `[d]`, r and s', as `ridge_update` takes them. Without a table, s' is 0.
+        """
         s, a, reward = take((episode.states, episode.actions, episode.rewards), stage)
-        return self.features_at(stage, s, a), reward, take(episode.states, stage + 1)
+        features = self.features_at(stage, s, a)
+        return features, reward, take(episode.states, stage + 1) if self.tabular else jnp.int32(0)
 
 
 def columns_of(features: Features) -> Array | None:
@@ -133,19 +235,6 @@ def columns_of(features: Features) -> Array | None:
     if isinstance(features, OneHot):
         return None
     return (features.rows if isinstance(features, Blocks) else features).transpose(0, 3, 2, 1)
-
-
-class Episode(NamedTuple):
-    """What an agent observes in one episode."""
-
-    number: Array
-    """`[]` int32, k. It counts from 1."""
-    states: Array
-    """`[H + 1]` int32; from a simulator, its states stacked."""
-    actions: Array
-    """`[H]` int32."""
-    rewards: Array
-    """`[H]`, with noise if the model has any."""
 
 
 class NeedsTableError(InputError):
@@ -156,33 +245,55 @@ def times(blocks: Array, rows: Array) -> Array:
     """Each action's block `[B, m, *k]` on its row `[R, m, *n]`: `[A, *k, *n]`."""
     if len(blocks) > 1:
         return jnp.tensordot(blocks, rows[0], (1, 0), precision=HIGHEST)
-    return jnp.moveaxis(
-        jnp.tensordot(blocks[0], rows, (0, 1), precision=HIGHEST), blocks.ndim - 2, 0
-    )
+    shared = jnp.tensordot(blocks[0], rows, (0, 1), precision=HIGHEST)
+    return jnp.moveaxis(shared, blocks.ndim - 2, 0)
 
 
-def _absent(name: str) -> Any:
-    def refuse(*_: Any) -> Any:
+def _absent(name: str) -> property:
+    def refuse(_: Problem) -> NoReturn:
         raise NeedsTableError(f"problem.{name}")
 
     return property(refuse)
 
 
-@jax.tree_util.register_pytree_node_class
 class SimulatorProblem(Problem):
-    """A `Problem` whose states are opaque: all that one can do with `s` is ask for its features."""
+    """The `Problem` of a simulator: a state is opaque, and one can only ask for its features.
+
+    An agent runs on it if it uses `s` only in `features_at`, `predict` and a policy's `decide`.
+    Asking for `states`, `features` or a whole stage raises `InputError`.
+
+    Args:
+        function: From a stage and a state to its `rows_at`. It must be a pytree, such as a
+            `jax.tree_util.Partial`.
+        *sizes: H, K, A, d and `blocks`.
+
+    Attributes:
+        horizon: H.
+        episodes: K.
+        stage_features: Absent: it needs a table.
+        stage_columns: Absent too.
+        stationary: False.
+        successors: None.
+        abreast: False.
+
+    Examples:
+        A state is a real number, and the two actions have the features s and −s:
+
+        >>> rows = jax.tree_util.Partial(lambda stage, s: np.array([[s], [-s]]))
+        >>> problem = SimulatorProblem(rows, 3, 100, 2, 1, 1)
+        >>> problem.tabular, problem.predict(0, jnp.array([2.0]), s=0.25).tolist()
+        (False, [0.5, -0.5])
+    """
 
     tabular: ClassVar[bool] = False
-
-    def __init__(self, function: Callable, *sizes: int) -> None:
-        """`function` is a pytree that gives the rows. `sizes` are H, K, A, d, B."""
-        vars(self).update(_function=function, _sizes=sizes, horizon=sizes[0], episodes=sizes[1])
-
-    _function: Callable
+    _function: Callable[..., Array]
     _sizes: tuple[int, ...]
 
+    def __init__(self, function: Callable[..., Array], *sizes: int) -> None:
+        vars(self).update(_function=function, _sizes=sizes, horizon=sizes[0], episodes=sizes[1])
+
     states, features = _absent("states"), _absent("features")  # type: ignore[assignment]
-    stage_features, stage_columns = _absent("stage_features"), _absent("stage_columns")
+    stage_features, stage_columns = _absent("stage_features"), _absent("stage_columns")  # type: ignore[assignment]
 
     @property
     def actions(self) -> int:
@@ -196,10 +307,10 @@ class SimulatorProblem(Problem):
     def blocks(self) -> int:
         return self._sizes[4]
 
-    def rows_at(self, stage: ArrayLike, s: Any) -> Array:
+    def rows_at(self, stage: ArrayLike, s: PyTree) -> Array:
         return jnp.atleast_2d(as_real(self._function(jnp.int32(stage), s)))
 
-    def features_at(self, stage: ArrayLike, *index: Any) -> Array:
+    def features_at(self, stage: ArrayLike, *index: PyTree) -> Array:
         if not index:
             raise NeedsTableError("a whole stage's features")
         rows, actions = self.rows_at(stage, index[0]), jnp.arange(self.actions, dtype=jnp.int32)
@@ -208,7 +319,7 @@ class SimulatorProblem(Problem):
         own = lambda a: jnp.where((actions == a)[:, None], rows, 0).ravel()  # noqa: E731
         return own(jnp.int32(index[1])) if index[1:] else jax.vmap(own)(actions)
 
-    def predict(self, stage: ArrayLike, weights: Array, s: Any = None) -> Array:
+    def predict(self, stage: ArrayLike, weights: Array, s: PyTree = None) -> Array:
         if s is None:
             raise NeedsTableError("a whole stage's features")
         rows = self.rows_at(stage, s)
@@ -219,17 +330,12 @@ class SimulatorProblem(Problem):
     def stage_dims(self) -> Array:
         return as_real(jnp.full(self.horizon, self.dim))
 
-    def sample(self, episode: Episode, stage: ArrayLike) -> tuple[Array, Array, Array]:
-        """φ `[d]` and r, and 0 for s': only a bandit's regression can take a sample so."""
-        s, a, reward = take((episode.states, episode.actions, episode.rewards), stage)
-        return self.features_at(stage, s, a), reward, jnp.int32(0)
-
-    def tree_flatten(self) -> tuple[tuple, tuple]:
-        return (self._function,), self._sizes
-
-    @classmethod
-    def tree_unflatten(cls, sizes: tuple, children: tuple) -> "SimulatorProblem":
-        return cls(*children, *sizes)
-
     def __repr__(self) -> str:
         return f"<a problem without a table, with (H, K, A, d, B) = {self._sizes}>"
+
+
+jax.tree_util.register_pytree_node(
+    SimulatorProblem,
+    lambda problem: ((problem._function,), problem._sizes),
+    lambda sizes, children: SimulatorProblem(*children, *sizes),
+)

@@ -1,7 +1,7 @@
 """What an agent asks of its regression."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +10,11 @@ from jax.typing import ArrayLike
 
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.parameters import parameter
-from jaxlinrl.kernels import round_to_grid
-from jaxlinrl.kernels.problem import Problem
+from jaxlinrl._base.types import PyTree
+from jaxlinrl.kernels.elimination import round_to_grid
 
 NEVER = 2**31 - 1
 
@@ -39,19 +38,26 @@ class Design:
         maps: N, if the features are that many maps side by side, each divided by √N and each to be
             fitted alone. Estimates then have a leading axis N.
         tabular: True to ignore the features, and give each state-action one of its own.
+
+    Examples:
+        Three groups, of which the rule reads the second after 8 episodes:
+
+        >>> design = jl.regressions.Design(ridge=0.1, scales=[1.0, 2.0, 4.0], opens=(0, 8, 32))
+        >>> design.groups, int(design.opened(10)), int(design.next_opening(10))
+        (3, 2, 32)
     """
 
-    ridge: Any
-    scales: Any = 0.0
-    grid: Any = None
-    precisions: Any = None
+    ridge: Array | float
+    scales: ArrayLike | Sequence[float] = 0.0
+    grid: ArrayLike | Sequence[float] | None = None
+    precisions: ArrayLike | Sequence[float] | None = None
     opens: tuple[int, ...] = parameter((0,), "when each group opens", static=True)
     maps: int = parameter(1, "feature maps side by side", static=True)
     tabular: bool = parameter(False, "ignore the features", static=True)
 
     @property
     def groups(self) -> int:
-        """P."""
+        """P, the number of groups."""
         return len(self.opens)
 
     def checked(self) -> "Design":
@@ -70,41 +76,34 @@ class Design:
                 )
             return jnp.broadcast_to(as_real(value), (len(opens),))
 
-        arrays: Any = {name: per_group(name) for name in ("scales", "grid", "precisions")}
+        arrays: dict[str, PyTree] = {
+            name: per_group(name) for name in ("scales", "grid", "precisions")
+        }
         return dataclasses.replace(self, ridge=as_real(self.ridge), opens=opens, **arrays)
 
     def rounded(self, values: Array, group: ArrayLike) -> Array:
-        """`values` on a group's grid."""
-        return values if self.grid is None else round_to_grid(values, take(self.grid, group))
+        """Numbers on a `checked` design's grid for a group, or unchanged if it has none.
+
+        Args:
+            values: Any array.
+            group: From 0.
+        """
+        grid = None if self.grid is None else jnp.asarray(self.grid)
+        return values if grid is None else round_to_grid(values, take(grid, group))
 
     def opened(self, episodes: Array) -> Array:
-        """How many groups are open after so many episodes."""
+        """How many groups are open, as int32.
+
+        Args:
+            episodes: How many episodes have been added.
+        """
         later = (jnp.int32(episodes >= each) for each in self.opens if each)
-        return sum(later, start=jnp.int32(self.opens.count(0)))
+        return sum(later, start=jnp.asarray(self.opens.count(0), jnp.int32))
 
     def next_opening(self, episodes: Array) -> Array:
-        """The episode after which one more group will be open."""
+        """The episode after which one more group will be open, or 2³¹ − 1 if all are.
+
+        Args:
+            episodes: How many episodes have been added.
+        """
         return take(jnp.array([*self.opens, NEVER], jnp.int32), self.opened(episodes))
-
-
-class Context(NamedTuple):
-    """What fits are told at every call, and so need not hold."""
-
-    problem: Problem
-    design: Design
-    episodes: Array
-    """`[]` int32, how many have been added."""
-
-    @classmethod
-    def of(cls, problem: Problem, design: Design, episodes: Array) -> "Context":
-        """With the features that the design regresses on."""
-        if design.tabular:
-            own = OneHot.of_pairs(problem.states, problem.actions)
-            problem = dataclasses.replace(problem, stage_features=own, stage_columns=None)
-        return cls(problem, design, episodes)
-
-    def readable(self, later: int = 0) -> Array:
-        """How many groups a rule may read, now or so many episodes later."""
-        if not any(self.design.opens[1:]):
-            return jnp.int32(self.design.groups)
-        return jnp.maximum(self.design.opened(self.episodes + later), 1)

@@ -1,7 +1,5 @@
 """Each representation's confidence ellipsoids, as ELEANOR's planning program."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,50 +9,49 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import written_out
 from jaxlinrl._base.loops import at_stage, gathered, put, rarely
 from jaxlinrl._base.numerics import HIGHEST, Sum, as_real, first_max, real
-from jaxlinrl.kernels.optimism.entries import Entries, Matrices
+from jaxlinrl._base.types import Index, PyTree
+from jaxlinrl.kernels.optimism.algebra import Entries, Matrices
 from jaxlinrl.kernels.optimism.program import OptimisticPlan, PlanningProgram
-from jaxlinrl.kernels.optimism.solver import STARTS, STEPS, optimistic_plan, solved_program
+from jaxlinrl.kernels.optimism.solver import optimistic_plan, solved_program
 from jaxlinrl.kernels.ridge import RidgeFit
 from jaxlinrl.regressions.dense import DenseFits
-from jaxlinrl.regressions.design import Context
-from jaxlinrl.regressions.indexed import IndexedFits, by_feature
-from jaxlinrl.regressions.links import Links
+from jaxlinrl.regressions.indexed import IndexedFits, Links, by_feature, one_hot
+from jaxlinrl.regressions.representation import Context, Fits
 from jaxlinrl.regressions.stacked import BlockFits
 from jaxlinrl.regressions.visited import VisitedFits, solved
 
 
 def most_optimistic(
     context: Context,
-    fits: Any,
-    start: Any,
+    fits: Fits,
+    start: PyTree,
     radii: Array,
-    *,
-    ball: Array | None = None,
-    box: Array | None = None,
-    starts: int = STARTS,
-    steps: int = STEPS,
+    bounds: tuple[Array | None, Array | None],
+    effort: tuple[int, int],
 ) -> OptimisticPlan:
     """`kernels.optimistic_plan` on these fits."""
-    problem, design, _ = context
+    (problem, design, _), (ball, box), (starts, steps) = context, bounds, effort
     if design.groups > 1 or design.grid is not None or design.maps > 1:
         raise InputError("most_optimistic needs a design with one group, one map and no grid.")
     samples = fits.sizes(context)[:, 0]
 
-    def solve(features: Array, first: Any, coefficients: Array) -> OptimisticPlan:
+    def solve(features: Array, first: Index, coefficients: Array) -> OptimisticPlan:
         table = RidgeFit(Sum.of(_diagonal(fits.roots(context))), Sum.of(coefficients), samples)
-        options: Any = {"ball": ball, "box": box, "starts": starts, "steps": steps}
-        return optimistic_plan(features, first, table, radii, **options)
+        return optimistic_plan(
+            features, first, table, radii, ball=ball, box=box, starts=starts, steps=steps
+        )
 
     if isinstance(fits, IndexedFits):
         first = problem.features_at(0, start)
         features, roots, coefficients = _counted(context, fits)
         program = PlanningProgram(features, first, roots, coefficients, radii, ball, box)
-        return solved_program(program, samples.max(), starts, steps)
+        return OptimisticPlan(*solved_program(program, samples.max(), starts, steps))
     if isinstance(fits, DenseFits):
         return solve(written_out(problem.stage_features), start, fits.coefficients())
-    if isinstance(fits, BlockFits):
+    if isinstance(fits, BlockFits) and isinstance(fits.parts, DenseFits):
         parts = jnp.concatenate(list(jax.vmap(DenseFits.coefficients)(fits.parts)), -1)
         return solve(written_out(problem.stage_features), start, parts)
+    assert isinstance(fits, VisitedFits)
     if box is not None:
         raise InputError(
             "Eleanor's box bounds φᵀθ in every state, and these cannot be listed: "
@@ -78,9 +75,9 @@ def _diagonal(blocks: Array) -> Array:
 
 def _counted(context: Context, fits: IndexedFits) -> tuple[Matrices, Matrices, Matrices]:
     """The features, roots and coefficients of one-hot features, none of them written out."""
-    problem: Any = context.problem
+    problem, form = context.problem, one_hot(context.problem)
     horizon, dim, states, links = problem.horizon, problem.dim, problem.next_states, fits.links
-    index = problem.stage_features.index.reshape(-1, problem.states * problem.actions)
+    index = form.index.reshape(-1, problem.states * problem.actions)
     shape = (*index.shape, dim)
     features = Entries(as_real(index < dim), None, jnp.minimum(index, dim - 1), shape)
     roots = Entries(fits.roots(context)[..., 0, 0], None, None, (horizon, dim, dim))
@@ -97,28 +94,28 @@ def _counted(context: Context, fits: IndexedFits) -> tuple[Matrices, Matrices, M
     values = jnp.concatenate([links.sums.value[..., 0], totals], 1)
     values *= jax.vmap(gathered)(inverse, cells)
     following = jnp.concatenate([link.following, jnp.full_like(every, states)], 1)
-    if problem.stage_features.distinct:
-        own = problem.stage_features.index.mT.reshape(index.shape)
+    if form.distinct:
+        own = form.index.mT.reshape(index.shape)
         cells = jax.vmap(lambda stage, some: gathered(at_stage(own, stage), some))(stages, cells)
     columns = jnp.minimum(cells, dim - 1)
     return features, roots, Entries(values, following, columns, (horizon, states + 1, dim))
 
 
-def _met(context: Context, fits: VisitedFits, start: Any) -> tuple[Array, int, Array]:
+def _met(context: Context, fits: VisitedFits, start: PyTree) -> tuple[Array, int, Array]:
     """Features `[H, K, A, d]` of the states met, with `start` as state 0, and fits to them."""
-    problem, support = context.problem, fits.support
+    problem, visited = context.problem, fits.visited
     coefficients = fits.inverted.fit.coefficients.value.reshape(problem.horizon, 1, problem.dim)
     first = problem.features_at(0, start)
-    if support is None or fits.shares is None:
+    if visited is None or fits.shares is None:
         return first[None, None], 0, coefficients
-    rows = jnp.moveaxis(support.columns, -1, 2)
+    rows = jnp.moveaxis(visited.columns, -1, 2)
     rows = rows.reshape(problem.horizon, -1, *rows.shape[3:])[:, : problem.episodes]
     if problem.blocks > 1:
         rows = np.eye(problem.blocks, dtype=real())[None, None, :, :, None] * rows[:, :, None]
     rows = rows.reshape(problem.horizon, -1, problem.actions, problem.dim)
     actions, shares = (
         each.reshape(problem.horizon, -1, 1)[:, : problem.episodes]
-        for each in (support.actions, fits.shares)
+        for each in (visited.actions, fits.shares)
     )
     chosen = actions == jnp.arange(problem.actions, dtype=jnp.int32)[None, None]
     met, roots = jnp.where(chosen[..., None], rows, 0).sum(2), _diagonal(fits.roots(context))
@@ -127,7 +124,7 @@ def _met(context: Context, fits: VisitedFits, start: Any) -> tuple[Array, int, A
     return put(rows, first, 0, 0), 0, jnp.concatenate([later, coefficients], 1)
 
 
-def _most_hopeful(context: Context, fits: VisitedFits, s: Any, radius: Array) -> OptimisticPlan:
+def _most_hopeful(context: Context, fits: VisitedFits, s: PyTree, radius: Array) -> OptimisticPlan:
     """A bandit's θ within `radius` of θ̂ that makes max φᵀθ largest."""
     problem, stage = context.problem, jnp.int32(0)
     means, widths = (read(0) for read in fits.read(context, stage, None, s))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Generic
+from typing import Generic, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,23 +16,30 @@ from jaxlinrl._base.hints import kept
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, project
-from jaxlinrl._base.types import check_shapes
-from jaxlinrl.kernels.determinants import root_log_det
+from jaxlinrl._base.types import Index, PyTree, check_shapes
 from jaxlinrl.kernels.induction import backward_induction, later_values
 from jaxlinrl.kernels.optimism.program import OptimisticPlan
+from jaxlinrl.kernels.optimism.solver import STARTS, STEPS
 from jaxlinrl.kernels.problem import Episode, Problem, times
-from jaxlinrl.regressions.dense import DenseFits
-from jaxlinrl.regressions.design import NEVER, Context, Design
+from jaxlinrl.kernels.ridge import root_log_det
+from jaxlinrl.regressions.dense import DenseFits, GroupedFits
+from jaxlinrl.regressions.design import NEVER, Design
 from jaxlinrl.regressions.ellipsoids import most_optimistic
-from jaxlinrl.regressions.grouped import GroupedFits
 from jaxlinrl.regressions.indexed import IndexedFits
 from jaxlinrl.regressions.memo import Memo
 from jaxlinrl.regressions.plans import OnDemand, Policy, Tabulated
-from jaxlinrl.regressions.representation import Fits, Wants
-from jaxlinrl.regressions.rules import Decided, Estimates, Habits, Reader, Rule, as_pytree
+from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants
+from jaxlinrl.regressions.rules import (
+    Decided,
+    Estimates,
+    Habits,
+    Row,
+    Rule,
+    as_pytree,
+    estimates_of,
+)
 from jaxlinrl.regressions.stacked import BlockFits, MapFits
-from jaxlinrl.regressions.support import PAGE
-from jaxlinrl.regressions.visited import VisitedFits
+from jaxlinrl.regressions.visited import PAGE, VisitedFits
 
 # With more contexts than this, a bandit decides only in the one that it meets.
 _MOST_TABULATED_CONTEXTS = 64
@@ -43,27 +50,58 @@ _MOST_TABULATED_CONTEXTS = 64
 class Regression(Generic[Decided]):
     """Ridge regressions of r + V(s') on φ(s, a), one for each stage and group of samples.
 
+    Each has Λ = λI + Σ weight·φφᵀ and w = Λ⁻¹Σ weight·φ·(r + V(s')). No sample is replayed when V
+    changes, unless the states cannot be listed.
+
     Make one with `regression`. It is a pytree of fixed shapes, so it can be an agent's state, and
-    its methods are pure. No sample is replayed, unless the states cannot be listed.
+    its methods are pure. A `Regression[Choice]` was made for a `Rule[Choice]`. On a table it has
+    room for the problem's K episodes, and is not `healthy` if more of them overflow it.
+
+    Attributes:
+        design: What is fitted.
+        episodes: `[]` int32, how many have been added.
+        fits: The samples, in the representation that suits the problem. Its layout may change.
+        memo: The last plan, where the next can start from it.
+        tabulates: Whether plans decide in every state at once.
+
+    Examples:
+        A sample of weight 3 from the second arm, which paid 1, with λ = 1:
+
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> episode = jl.agents.Episode(1, np.int32([0, 0]), np.int32([1]), np.ones(1))
+        >>> samples = jl.regressions.regression(problem, 1.0).add(problem, episode, weights=[3.0])
+        >>> [round(w, 4) for w in samples.weights(problem)[0].tolist()]
+        [0.0, 0.75]
     """
 
     design: Design
     episodes: Array
-    """`[]` int32, how many have been added."""
-    fits: Any
-    memo: Memo | None
+    fits: Fits
+    memo: Memo[Decided] | None
     tabulates: bool = dataclasses.field(metadata={"static": True})
 
-    def value_iteration(self, problem: Problem, rule: Rule) -> Policy:
-        """From the last stage back: fit w = Λ⁻¹Σφ(r + V(s')), and let the rule give V."""
-        context, rule, memo = self.context(problem), as_pytree(rule), self.memo
+    def value_iteration(self, problem: Problem, rule: Rule[Row]) -> Policy[Row]:
+        """From the last stage back: fit w to r + V(s'), and let the rule give V.
+
+        Args:
+            problem: The one that it was made for.
+            rule: How to decide. The kind that the regression was made for is the quickest.
+
+        Returns:
+            The rule's `Policy`.
+
+        Raises:
+            InputError: If the rule could hide numbers, as a closure can.
+        """
+        context, rule = self._context(problem), as_pytree(rule)
+        memo: Memo | None = self.memo  # which may be for another kind of rule
         unread = jnp.where(context.readable() < self.design.groups, context.readable(), NEVER)
         shared = rule, self.episodes, unread, self.design.next_opening(self.episodes)
 
-        def values(stage: Array, readers: tuple[Reader, Reader], _: Array) -> Array:
-            return rule(Estimates.of(context, stage, readers, PAGE)).value
+        def values(stage: Array, readers: Readers, _: Array) -> Array:
+            return rule(estimates_of(context, stage, readers, PAGE)).value
 
-        def backup(stage: Array, next_values: Array) -> Any:
+        def backup(stage: Array, next_values: Array) -> Row:
             return rule(self.estimates(problem, stage, next_values))
 
         if not problem.tabular:
@@ -79,17 +117,22 @@ class Regression(Generic[Decided]):
         self,
         problem: Problem,
         episode: Episode,
-        plan: Policy | None = None,
+        plan: Policy[Decided] | None = None,
         weights: ArrayLike | None = None,
-    ) -> "Regression":
-        """With an episode's samples.
+    ) -> Self:
+        """The regression with an episode's samples.
 
         Args:
+            problem: The one that it was made for.
+            episode: What was observed.
             plan: The policy from this regression's `value_iteration` that played it, if one did.
                 Its decisions give the samples' groups and weights, and the next plan reuses it.
             weights: `[H]`, in place of the decisions'. By default, 1.
+
+        Raises:
+            InputError: If `weights` are given, and the design has groups that open late.
         """
-        context, memo = self.context(problem), self.memo
+        context, memo = self._context(problem), self.memo
         groups, shares = jnp.zeros(problem.horizon, jnp.int32), None
         if plan is not None:
             groups, shares = plan.placed(problem, episode)
@@ -110,48 +153,68 @@ class Regression(Generic[Decided]):
         return dataclasses.replace(self, episodes=self.episodes + 1, fits=fits, memo=memo)
 
     def absorb(
-        self, problem: Problem, episodes: Episode, plan: Policy, mask: Array
-    ) -> "Regression":
-        """With those stacked episodes whose `mask` `[B]` is True, each of which `plan.survives`."""
+        self, problem: Problem, episodes: Episode, plan: Policy[Decided], mask: Array
+    ) -> Self:
+        """As `add`, for a block of episodes that leave the plan as it was.
+
+        Args:
+            problem: The one that it was made for.
+            episodes: Stacked `[B]`.
+            plan: The policy that played them.
+            mask: `[B]` bool, which to add. For each of those, `plan.survives` must be True.
+        """
         weights = jax.vmap(lambda episode: plan.placed(problem, episode)[1])(episodes)
         wanted = jnp.broadcast_to(mask[:, None], episodes.actions.shape)
         fits = self.fits
         if any(self.design.opens[1:]) and (weights is None or weights.dtype == bool):
             wanted = wanted if weights is None else wanted & weights
-            fits = fits.defer(self.context(problem), episodes, wanted)
-        return self.with_fits(fits, mask.sum(dtype=jnp.int32))
+            fits = fits.defer(self._context(problem), episodes, wanted)
+        return self._with_fits(fits, mask.sum(dtype=jnp.int32))
 
     def estimates(
-        self, problem: Problem, stage: Any, next_values: Array | None = None, s: Any = None
+        self, problem: Problem, stage: Index, next_values: Array | None = None, s: PyTree = None
     ) -> Estimates:
-        """One stage's fit to r + `next_values`(s') `[S]`, in every state or only in `s`.
+        """One step of value iteration, for an agent that backs up values of its own.
 
-        This is one step of `value_iteration`, for an agent that backs up values of its own. Where
-        the states cannot be listed, give `s` and no `next_values`. The last stage's must be 0.
+        Args:
+            problem: The one that it was made for.
+            stage: From 0.
+            next_values: `[S]`, V(s'), or None for 0, which the last stage's must be. Give none
+                where the states cannot be listed.
+            s: One state, or None for all those of a table.
+
+        Returns:
+            The `Estimates` of that stage's fit to r + V(s').
         """
-        context = self.context(problem)
+        context = self._context(problem)
         if next_values is not None:
             check_shapes(next_values=(next_values, f"{problem.states}"))
         states = () if s is not None else (problem.states,)
         readers = self.fits.read(context, stage, next_values if problem.horizon > 1 else None, s)
-        return Estimates.of(context, stage, readers, *states)
+        return estimates_of(context, stage, readers, *states)
 
     def perturbed(
         self, problem: Problem, noise: Array, value: Callable[[Array, Array], Array]
     ) -> Array:
-        """Value iteration on `[H, M, d]` weights, each its stage's fit plus Λ^(−1/2)·`noise`.
+        """Value iteration on weights drawn about the first group's, as in `RandomizedLSVI`.
 
-        `value(stage, means)` gives V `[n]` of some states from their φᵀw `[M, A, n]`. Act on the
-        result with `problem.predict`. The fits are the first group's.
+        Args:
+            problem: The one that it was made for.
+            noise: `[H, M, d]`, M draws for each stage. Noise from N(0, σ²I) gives weights from
+                N(w, σ²Λ⁻¹).
+            value: `value(stage, means)` gives V `[n]` of some states from their φᵀw `[M, A, n]`.
+
+        Returns:
+            `[H, M, d]`, each w + F·noise, where Λ⁻¹ = FFᵀ. Act on them with `problem.predict`.
         """
-        context, (horizon, draws, _) = self.context(problem), noise.shape
+        context, (horizon, draws, _) = self._context(problem), noise.shape
         check_draws(problem, draws)
         check_shapes(noise=(noise, f"{problem.horizon} M {context.problem.dim}"))
         roots = self.fits.roots(context)
         parts = kept(noise).reshape(horizon, draws, roots.shape[1], -1)
         shifts = kept(jax.vmap(jax.vmap(jax.vmap(project), (None, 0)))(roots, parts))
 
-        def values(stage: Array, readers: tuple[Reader, Reader], columns: Array) -> Array:
+        def values(stage: Array, readers: Readers, columns: Array) -> Array:
             more = jax.vmap(times, (0, None))(take(shifts, stage), columns)
             return value(stage, readers[0](0)[None] + more)
 
@@ -168,48 +231,103 @@ class Regression(Generic[Decided]):
         return weights[:, None] + shifts.reshape(noise.shape)
 
     def most_optimistic(
-        self, problem: Problem, start: Any, radii: Array, **options: Any
+        self,
+        problem: Problem,
+        start: PyTree,
+        radii: Array,
+        *,
+        ball: Array | None = None,
+        box: Array | None = None,
+        starts: int = STARTS,
+        steps: int = STEPS,
     ) -> OptimisticPlan:
-        """ELEANOR's program on the first group's fits. See `kernels.optimistic_plan`."""
-        return most_optimistic(self.context(problem), self.fits, start, radii, **options)
+        """ELEANOR's program on these fits, as `kernels.optimistic_plan` solves it.
 
-    def weights(self, problem: Problem, plan: Any = None, group: Any = 0) -> Array:
-        """`[H, d]`: a group's fit to r + V(s'). V is a `Policy`'s, a table `[H, S]`, or 0."""
+        Args:
+            problem: The one that it was made for.
+            start: s₁.
+            radii: `[H]`, those of the confidence ellipsoids.
+            ball: `[H]`, bounds on ‖θ̄_t‖, or None for none.
+            box: `[]`, the bound on every |φᵀθ̄_t|, or None for none. It needs a table.
+            starts: How many starting points to try at once. Static under `jit`, as is `steps`.
+            steps: How many steps to take from each, at most.
+
+        Returns:
+            An `OptimisticPlan`.
+
+        Raises:
+            InputError: If the design has several groups, several maps or a grid.
+        """
+        context = self._context(problem)
+        return most_optimistic(context, self.fits, start, radii, (ball, box), (starts, steps))
+
+    def weights(
+        self, problem: Problem, plan: Policy[Decided] | Array | None = None, group: Index = 0
+    ) -> Array:
+        """`[H, d]`: a group's fit to r + V(s'), on its grid if it has one.
+
+        Args:
+            problem: The one that it was made for.
+            plan: What gives V: a `Policy`, a table `[H, S]`, or None for 0.
+            group: From 0.
+        """
         if isinstance(plan, OnDemand):
-            return _weights(self.context(problem), plan.fits, group, None)
-        values = plan.value if isinstance(plan, Tabulated) else plan
+            return _weights(self._context(problem), plan.fits, group, None)
+        values = plan.table(problem).value if isinstance(plan, Policy) else plan
         later = None if values is None or problem.horizon == 1 else later_values(values)
-        return _weights(self.context(problem), self.fits, group, later)
+        return _weights(self._context(problem), self.fits, group, later)
 
-    def widths(self, problem: Problem, group: Any = 0) -> Array:
-        """`[H, S, A]`: ‖φ‖ in the norm of a group's Λ⁻¹, not rounded. It needs a table."""
-        context, _ = self.context(problem), problem.states
+    def widths(self, problem: Problem, group: Index = 0) -> Array:
+        """`[H, S, A]`: a group's √(φᵀΛ⁻¹φ), not rounded. It needs a table.
+
+        Args:
+            problem: The one that it was made for.
+            group: From 0.
+        """
+        context, _ = self._context(problem), problem.states
         stages = jnp.arange(problem.horizon, dtype=jnp.int32)
         return jax.vmap(lambda stage: self.fits.widths(context, stage, group))(stages).mT
 
     def log_det(self, problem: Problem) -> Array:
-        """`[H]`, ln det Λ of the first group."""
-        return jax.vmap(jax.vmap(root_log_det))(self.fits.roots(self.context(problem))).sum(1)
+        """`[H]`: ln det Λ of the first group.
+
+        Args:
+            problem: The one that it was made for.
+        """
+        return jax.vmap(jax.vmap(root_log_det))(self.fits.roots(self._context(problem))).sum(1)
 
     def sizes(self, problem: Problem) -> Array:
-        """`[H, P]` int32, how many samples each regression holds."""
-        return self.fits.sizes(self.context(problem))
+        """`[H, P]` int32: how many samples of positive weight each stage and group holds.
 
-    def healthy(self, problem: Problem, heaviest: ArrayLike = 1.0) -> Array:
-        """False if the fits are not finite, or rounding errors could have changed a decision.
+        Args:
+            problem: The one that it was made for.
+        """
+        return self.fits.sizes(self._context(problem))
 
-        Give the `heaviest` weight that a sample may have had, if that is above 1.
+    def healthy(self, problem: Problem, heaviest: Array | float = 1.0) -> Array:
+        """`[]` bool: False if a fit is not finite, or rounding could have changed a decision.
+
+        Args:
+            problem: The one that it was made for.
+            heaviest: The largest weight that a sample may have had, if that is above 1.
         """
         # Weights of up to w are as hard on the precision as a ridge of λ/w.
         design = dataclasses.replace(self.design, ridge=self.design.ridge / heaviest)
-        return self.fits.healthy(self.context(problem)._replace(design=design))
+        return self.fits.healthy(self._context(problem)._replace(design=design))
 
     def shown(
-        self, problem: Problem, plan: Policy | None = None, group: Any = 0, **fields: str
+        self, problem: Problem, plan: Policy[Decided] | None = None, group: Index = 0, **fields: str
     ) -> dict[str, Array]:
-        """For an agent's `internals`: a group's `weights`, and all that needs a table, if any.
+        """Arrays for an agent's `internals`.
 
-        That is its `widths`, and under each keyword that field of the plan's decisions `[H, S]`.
+        Args:
+            problem: The one that it was made for.
+            plan: The policy whose V the weights are fitted to, or None for 0.
+            group: From 0.
+            **fields: For each further name to show, which field of the plan's decisions it is.
+
+        Returns:
+            The group's `weights`. With a table, also its `widths`, and each of `fields` `[H, S]`.
         """
         seen = {"weights": self.weights(problem, plan, group)}
         if not problem.tabular:
@@ -218,20 +336,18 @@ class Regression(Generic[Decided]):
         decisions = plan and fields and plan.table(problem)
         return seen | {name: getattr(decisions, field) for name, field in fields.items()}
 
-    def context(self, problem: Problem) -> Context:
+    def _context(self, problem: Problem) -> Context:
         """What `fits` are told."""
         return Context.of(problem, self.design, self.episodes)
 
-    def with_fits(self, fits: Fits, more: Any = 0) -> "Regression":
+    def _with_fits(self, fits: Fits, more: Index = 0) -> Self:
         """With other `fits`, which hold so many more episodes, and change no plan that is kept."""
         return dataclasses.replace(self, episodes=self.episodes + more, fits=fits)
 
 
-def _weights(context: Context, fits: Fits, group: Any, later: Array | None) -> Array:
+def _weights(context: Context, fits: Fits, group: Index, later: Array | None) -> Array:
     stages = jnp.arange(context.problem.horizon, dtype=jnp.int32)
-    return jax.vmap(lambda stage, values: fits.weights(context, stage, group, values))(
-        stages, later
-    )
+    return jax.vmap(lambda h, values: fits.weights(context, h, group, values))(stages, later)
 
 
 def check_draws(problem: Problem, draws: int) -> None:
@@ -251,44 +367,54 @@ def check_maps(problem: Problem, maps: int) -> None:
 
 
 def regression(
-    problem: Problem, design: Design | ArrayLike, rule: Rule | None = None
-) -> Regression:
+    problem: Problem, design: Design | Array | float, rule: Rule[Decided] | None = None
+) -> Regression[Decided]:
     """A regression with no samples, in the representation that suits the problem.
 
     Args:
+        problem: It gives the sizes and the features.
         design: What to fit, or just the ridge λ.
         rule: One of the kind that `value_iteration` will be given. Widths and plans are then kept
             up to date as it needs them. Any other rule gives the right plan, more slowly.
 
-    After one sample of reward 1 from the second arm, with λ = 1, that arm's estimate is ½:
+    Returns:
+        An empty `Regression`.
 
-    >>> from jaxlinrl.regressions import greedy
-    >>> problem = Problem.of(jnp.eye(2)[None], horizon=1, episodes=10)
-    >>> seen = Episode(1, jnp.int32([0, 0]), jnp.int32([1]), jnp.ones(1))
-    >>> plan = regression(problem, 1.0, greedy).add(problem, seen).value_iteration(problem, greedy)
-    >>> [round(float(each), 4) for each in plan.decide(problem, 0, 0)]
-    [0.5, 1.0]
+    Raises:
+        InputError: If the design is at fault, or the rule gives no decision or could hide numbers.
+
+    Examples:
+        After one reward of 1 from the second arm, with λ = 1, that arm's estimate is ½:
+
+        >>> from jaxlinrl.regressions import greedy, regression
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> episode = jl.agents.Episode(1, np.int32([0, 0]), np.int32([1]), np.ones(1))
+        >>> samples = regression(problem, 1.0, greedy).add(problem, episode)
+        >>> choice = samples.value_iteration(problem, greedy).decide(problem, stage=0, s=0)
+        >>> round(float(choice.value), 4), int(choice.action)
+        (0.5, 1)
     """
+    design = design if isinstance(design, Design) else Design(design)
     return empty_regression(problem, design, rule, lazy=False)
 
 
-def empty_regression(problem: Problem, design: Any, rule: Rule | None, lazy: bool) -> Regression:
+def empty_regression(
+    problem: Problem, design: Design, rule: Rule[Decided] | None, lazy: bool
+) -> Regression[Decided]:
     """`regression`. If `lazy`, samples come by `Fits.defer`, and count once they are `refitted`."""
-    design = (design if isinstance(design, Design) else Design(design)).checked()
+    design = design.checked()
     context = Context.of(problem, design, jnp.int32(0))
     rule = None if rule is None else as_pytree(rule)  # a named tuple with no fields is false
     check_maps(context.problem, design.maps)
-    habits = None if rule is None else Habits.of(context, rule)
-    selects = bool(habits and habits.selects)
+    row, reads_widths, selects, whole = Habits() if rule is None else Habits.of(context, rule)
     table = problem.tabular and (
         problem.horizon > 1 or lazy or (selects and problem.states <= _MOST_TABULATED_CONTEXTS)
     )
-    whole = bool(habits and habits.whole_weights)
-    fits = _empty_fits(context, Wants(bool(habits and habits.reads_widths), table, whole, lazy))
+    fits = _empty_fits(context, Wants(reads_widths, table, whole, lazy))
     lists = isinstance(fits, IndexedFits) and fits.lists_states(context.problem)
     memo = None
-    if rule is not None and habits and table and not lazy and (selects or lists):
-        memo = Memo.empty(context, rule, habits.row)
+    if rule is not None and table and not lazy and (selects or lists):
+        memo = Memo.empty(context, rule, row)
     return Regression(design, context.episodes, fits, memo, table)
 
 

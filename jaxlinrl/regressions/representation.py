@@ -2,19 +2,53 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from typing_extensions import dataclass_transform
 
+from jaxlinrl._base.classes import register_apart
+from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.loops import take
+from jaxlinrl._base.types import Index, PyTree, Tree
 from jaxlinrl.kernels.problem import Episode, Problem
-from jaxlinrl.regressions.design import Context
-from jaxlinrl.regressions.rules import Reader
+from jaxlinrl.regressions.design import Design
 
 # A stage with more features than this in all takes too much memory beside the others.
 _MOST_AT_ONCE = 2**14
+
+Weight = Array | float
+Reader = Callable[..., Array]
+"""From a group's number, which is 0 by default, to a number for each action and state."""
+Readers = tuple[Reader, Reader]
+"""Those of φᵀw and of the widths."""
+Values = Callable[[Array, Readers, Array], Array]
+"""V `[PAGE]` of a page of visited states, from their stage, readers and features `[R, m, PAGE]`."""
+
+
+class Context(NamedTuple):
+    """What fits are told at every call, and so need not hold."""
+
+    problem: Problem
+    design: Design
+    episodes: Array
+    """`[]` int32, how many have been added."""
+
+    @classmethod
+    def of(cls, problem: Problem, design: Design, episodes: Array) -> "Context":
+        """With the features that the design regresses on."""
+        if design.tabular:
+            own = OneHot.of_pairs(problem.states, problem.actions)
+            problem = dataclasses.replace(problem, stage_features=own, stage_columns=None)
+        return cls(problem, design, episodes)
+
+    def readable(self, later: int = 0) -> Array:
+        """How many groups a rule may read, now or so many episodes later."""
+        if not any(self.design.opens[1:]):
+            return jnp.asarray(self.design.groups, jnp.int32)
+        return jnp.maximum(self.design.opened(self.episodes + later), 1)
 
 
 class Wants(NamedTuple):
@@ -30,68 +64,80 @@ class Wants(NamedTuple):
     """No sample is read until `refitted`."""
 
 
-class Fits:
-    """Each stage's and group's regression, as a frozen dataclass that is a pytree.
+@dataclass_transform(frozen_default=True)
+class Fits(Protocol):
+    """Each stage's and group's regression. A subclass becomes a frozen dataclass and a pytree.
 
-    A `group` is a scalar. `next_values` `[S]` are V(s'), or None for 0. Without a table of states
-    they are always None, and `planned` has put V(s') into the fits.
+    A `group` is a scalar. `next_values` or `later` `[S]` are V(s'), or None for 0. Without a table
+    of states they are always None, and `planned` has put V(s') into the fits.
     """
 
-    def add(self, context: Context, episode: Episode, groups: Array, weights: Any) -> Self:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        register_apart(dataclasses.dataclass(frozen=True)(cls))
+
+    def add(self, context: Context, episode: Episode, groups: Array, weights: Array | None) -> Self:
         """With each stage's sample, and any group that opens after it.
 
         `groups` and `weights` are `[H]`. Weights of None are all 1.
         """
-        raise NotImplementedError
 
     def defer(self, context: Context, episodes: Episode, weights: Array) -> Self:
         """With samples `[B, H]` that no plan reads yet: of the next group to open, or lazy ones."""
-        raise NotImplementedError
 
     def refitted(self, context: Context) -> Self:
         """With the lazy samples fitted."""
         return self
 
-    def read(
-        self, context: Context, stage: Array, next_values: Array | None, s: Any = None
-    ) -> tuple[Reader, Reader]:
+    def planned(self, context: Context, values: Values) -> Self:
+        """Without a table: every group fitted to r + V(s'), from the last stage to the first."""
+        raise NotImplementedError
+
+    def read(self, context: Context, stage: Index, next_values: Array | None, s: PyTree) -> Readers:
         """The readers of φᵀw and of widths, as rounded: `[A, S]`, or `[A]` in the state `s`."""
-        raise NotImplementedError
 
-    def weights(self, context: Context, stage: Array, group: Any, next_values: Any) -> Array:
+    def weights(self, context: Context, stage: Index, group: Index, later: Array | None) -> Array:
         """w `[d]`, as rounded."""
-        raise NotImplementedError
 
-    def widths(self, context: Context, stage: Array, group: Any) -> Array:
-        """`[A, S]`, not rounded."""
+    def widths(self, context: Context, stage: Index, group: Index) -> Array:
+        """`[A, S]`, not rounded. It needs a table."""
         raise NotImplementedError
 
     def roots(self, context: Context) -> Array:
         """The first group's F, where Λ⁻¹ = FFᵀ, as its blocks `[H, B, m, m]`."""
-        raise NotImplementedError
 
     def sizes(self, context: Context) -> Array:
         """`[H, P]` int32, how many samples had a positive weight."""
-        raise NotImplementedError
 
     def healthy(self, context: Context) -> Array:
         """Whether the numbers can be trusted."""
-        raise NotImplementedError
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-def over_stages(horizon: int, function: Callable, *stacked: Any) -> Any:
+def over_stages(horizon: int, function: Callable[..., Tree], *stacked: object) -> Tree:
     """`function(stage, *rows)` for every stage, stacked. A bandit's keeps its plain products."""
     if horizon > 1:
         return jax.vmap(function)(jnp.arange(horizon, dtype=jnp.int32), *stacked)
-    return jax.tree.map(lambda x: x[None], function(jnp.int32(0), *take(stacked, 0)))
+    return cast(Tree, jax.tree.map(lambda x: x[None], function(jnp.int32(0), *take(stacked, 0))))
 
 
-def stage_by_stage(problem: Problem, function: Callable, count: int, *stacked: Any) -> Any:
-    """`function(stage, *rows)` for so many stages, stacked, where each reads all its features."""
+def stage_by_stage(
+    problem: Problem, body: Callable[..., Tree], count: int, *stacked: object
+) -> Tree:
+    """`body(stage, *rows)` for so many stages, stacked, where each reads all its features."""
     stages = jnp.arange(count, dtype=jnp.int32)
     if problem.dim * problem.states * problem.actions > _MOST_AT_ONCE:
-        return jax.lax.map(lambda each: function(*each), (stages, *stacked))
-    return jax.vmap(function)(stages, *stacked)
+        return cast(Tree, jax.lax.map(lambda each: body(*each), (stages, *stacked)))
+    return jax.vmap(body)(stages, *stacked)
+
+
+def counted(count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+    """As `forward`, for a count that is traced."""
+    return cast(Tree, jax.lax.fori_loop(jnp.int32(0), count, body, carry))
+
+
+def clamped_root(squares: Array) -> Array:
+    """Widths, from squares that rounding may have taken below 0."""
+    return jnp.sqrt(jnp.maximum(squares, 0))

@@ -1,7 +1,6 @@
 """How an agent decides, given what its regressions say."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,85 +12,178 @@ from typing_extensions import TypeVar
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.numerics import first_max, real
-from jaxlinrl._base.types import PyTree
-from jaxlinrl.regressions.design import Context
+from jaxlinrl._base.types import Index, PyTree, Shape
+from jaxlinrl.regressions.representation import Context, Reader, Readers
 
-Decided = TypeVar("Decided", covariant=True, default=PyTree)
+
+class AnyDecision(Protocol):
+    """What every decision has. It is a named tuple that starts with these."""
+
+    @property
+    def value(self) -> Array: ...
+    @property
+    def action(self) -> Array: ...
+    def _replace(self, *, value: Array) -> Self: ...
+
+
+Decided = TypeVar("Decided", bound=AnyDecision, covariant=True, default=PyTree)
 """A rule's decision."""
-Reader = Callable[..., Array]
-"""From a group's number, which is 0 by default, to a number for each action and state."""
+Row = TypeVar("Row", bound=AnyDecision)
+"""The same, for a function that is generic in it."""
 
 
 class Estimates(NamedTuple):
-    """What one stage's regressions say about some states. Nothing is computed until it is read."""
+    """What one stage's regressions say about some states. Nothing is computed until it is read.
+
+    A `Rule` is given these, and `Regression.estimates` makes them.
+
+    Attributes:
+        means: `means(group=0)` is φᵀw, where w is the fit to r + V(s'), and V is the `value` of the
+            next stage's decisions.
+        widths: `widths(group=0)` is √(φᵀΛ⁻¹φ).
+        shape: That of both: `[A]` for one state, or `[A, n]` for several. With a design's `maps`,
+            both have a further leading axis.
+        stage: `[]` int32, from 0.
+        opened: `[]` int32, how many groups are open.
+        scales: The design's, for the groups that open within the budget, and always the first.
+
+    Examples:
+        Before any sample, means are 0 and widths are ‖φ‖/√λ:
+
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> estimates = jl.regressions.regression(problem, 4.0).estimates(problem, stage=0, s=0)
+        >>> estimates.means().tolist(), estimates.widths().tolist()
+        ([0.0, 0.0], [0.5, 0.5])
+    """
 
     means: Reader
-    """`means(group=0)`: φᵀw, where w is the fit to r + V(s')."""
     widths: Reader
-    """`widths(group=0)`: ‖φ‖ in the norm of Λ⁻¹."""
-    shape: tuple[int, ...]
-    """That of both: `[A]` for one state, or `[A, n]` for several."""
+    shape: Shape
     stage: Array
-    """`[]` int32, from 0."""
     opened: Array
-    """`[]` int32, how many groups are open."""
     scales: Array
-    """The design's, for the groups that open within the budget, and always the first."""
 
-    @classmethod
-    def of(
-        cls, context: Context, stage: Any, readers: tuple[Reader, Reader], *states: int
-    ) -> "Estimates":
-        """From the readers of some fits, for so many states."""
-        problem, design, episodes = context
-        count = max(sum(each <= problem.episodes for each in design.opens), 1)
-        means, widths = ((lambda group=0, read=read: read(group)) for read in readers)
-        shape, opened = (problem.actions, *states), design.opened(episodes)
-        return cls(means, widths, shape, jnp.int32(stage), opened, design.scales[:count])
+
+def estimates_of(context: Context, stage: Index, readers: Readers, *states: int) -> Estimates:
+    """From the readers of some fits, for so many states."""
+    problem, design, episodes = context
+    count = max(sum(each <= problem.episodes for each in design.opens), 1)
+    means, widths = ((lambda group=0, read=read: read(group)) for read in readers)
+    shape, opened = (problem.actions, *states), design.opened(episodes)
+    scales = jnp.asarray(design.scales)
+    return Estimates(means, widths, shape, jnp.int32(stage), opened, scales[:count])
 
 
 class Rule(Protocol[Decided]):
     """A function from `Estimates` to a decision in each of those states.
 
-    A decision is a named tuple of arrays with the states' shape. It starts with `value`, which is
-    the V(s') of the stage before, and `action`. If it has a `group` or a `weight`, a sample from
-    that state joins that group with that weight, and False or 0 drops it.
+    A decision is a named tuple of arrays with the states' shape, and `Rule[Choice]` is a rule that
+    gives a `Choice`. A decision starts with `value`, which is the V(s') of the stage before, and
+    `action`. If it has a `group` or a `weight`, as a field or a property, a sample from that state
+    joins that group with that weight. A weight of False or 0 drops it.
 
     A rule with numbers of its own must be a pytree, such as a named tuple with `__call__` or a
-    `jax.tree_util.Partial`. That is how a regression sees that its last plan is out of date.
+    `jax.tree_util.Partial`. That is how a regression sees that its last plan is out of date. A
+    lambda, a closure or a bound method is refused.
+
+    Examples:
+        A rule that plays the action about which least is known:
+
+        >>> def curious(estimates):
+        ...     return jl.regressions.Choice(*jl.kernels.first_max(estimates.widths()))
+        >>> problem = jl.agents.Problem.of(np.diag([0.5, 1.0])[None], horizon=1, episodes=10)
+        >>> policy = jl.regressions.regression(problem, 1.0).value_iteration(problem, curious)
+        >>> int(policy.decide(problem, stage=0, s=0).action)
+        1
     """
 
     def __call__(self, estimates: Estimates, /) -> Decided:
-        """The decisions."""
+        """Decide in every state of the estimates.
+
+        Args:
+            estimates: One stage's. Their first axis is the action, and any other is the state.
+
+        Returns:
+            The decisions, without that first axis.
+        """
 
 
 class Choice(NamedTuple):
-    """The plainest decision."""
+    """The plainest decision, which keeps every sample.
+
+    Attributes:
+        value: V(s), which the stage before regresses on.
+        action: π(s), int32.
+
+    Examples:
+        >>> choice = jl.regressions.Choice(*jl.kernels.first_max(jnp.array([0.25, 0.75])))
+        >>> float(choice.value), int(choice.action)
+        (0.75, 1)
+    """
 
     value: Array
     action: Array
-    """int32."""
 
 
 def greedy(estimates: Estimates) -> Choice:
-    """The rule of plain value iteration: the first action with the best φᵀw."""
+    """The rule of plain value iteration: V = max_a φᵀw, and the first action that ties with it.
+
+    Args:
+        estimates: One stage's.
+
+    Returns:
+        A `Choice` for each state.
+
+    Examples:
+        The second arm has paid 1 once, and λ = 1:
+
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> episode = jl.agents.Episode(1, np.int32([0, 0]), np.int32([1]), np.ones(1))
+        >>> samples = jl.regressions.regression(problem, 1.0).add(problem, episode)
+        >>> choice = jl.regressions.greedy(samples.estimates(problem, stage=0, s=0))
+        >>> round(float(choice.value), 4), int(choice.action)
+        (0.5, 1)
+    """
     return Choice(*first_max(estimates.means()))
 
 
 class Optimistic(NamedTuple):
-    """The rule that is greedy in min(φᵀw + bonus·‖φ‖, cap)."""
+    """LSVI-UCB's rule (Jin et al. 2020): greedy in Q = min(φᵀw + bonus·√(φᵀΛ⁻¹φ), cap).
+
+    Attributes:
+        bonus: β, the multiple of a width that is added.
+        cap: The most that Q may be, such as H. By default there is no limit.
+
+    Examples:
+        The second arm has paid 1 once, but the untried first is worth 0 + 2·1:
+
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> episode = jl.agents.Episode(1, np.int32([0, 0]), np.int32([1]), np.ones(1))
+        >>> samples = jl.regressions.regression(problem, 1.0).add(problem, episode)
+        >>> choice = jl.regressions.Optimistic(bonus=2.0)(samples.estimates(problem, stage=0, s=0))
+        >>> round(float(choice.value), 4), int(choice.action)
+        (2.0, 0)
+    """
 
     bonus: ArrayLike
     cap: ArrayLike = jnp.inf
 
     def __call__(self, estimates: Estimates) -> Choice:
+        """Decide in every state of the estimates.
+
+        Args:
+            estimates: One stage's. Their first axis is the action, and any other is the state.
+
+        Returns:
+            The decisions, without that first axis.
+        """
         q = estimates.means() + self.bonus * estimates.widths()
         return Choice(*first_max(kept(jnp.minimum(q, self.cap))))
 
 
-def as_pytree(rule: Rule) -> Rule:
+def as_pytree(rule: Rule[Decided]) -> Rule[Decided]:
     """The rule as a pytree, or `InputError` if it could hide numbers from one."""
-    tree: Any = Partial(rule) if jax.tree_util.all_leaves([rule]) else rule
+    tree = Partial(rule) if jax.tree_util.all_leaves([rule]) else rule
     if isinstance(tree, Partial) and (
         "<" in getattr(tree.func, "__qualname__", "<") or hasattr(tree.func, "__self__")
     ):
@@ -103,10 +195,10 @@ def as_pytree(rule: Rule) -> Rule:
     return tree
 
 
-def same_rule(first: Any, second: Any) -> Any:
+def same_rule(first: object, second: object) -> Array | bool:
     """Whether two rules of one kind have the same numbers. Often that is plain while tracing."""
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
-    same: Any = True
+    same: Array | bool = True
     for a, b in pairs:
         if a is not b:
             same &= jnp.array_equal(a, b)
@@ -114,14 +206,14 @@ def same_rule(first: Any, second: Any) -> Any:
 
 
 class Habits(NamedTuple):
-    """What tracing a rule shows."""
+    """What tracing a rule shows. The defaults stand for no rule."""
 
-    row: Any
+    row: PyTree = None
     """The shapes of its decision in one state."""
-    reads_widths: bool
-    selects: bool
+    reads_widths: bool = False
+    selects: bool = False
     """Whether it may drop samples, or sort them into groups."""
-    whole_weights: bool
+    whole_weights: bool = False
     """Whether every weight that it gives is 0 or 1."""
 
     @classmethod
@@ -129,15 +221,15 @@ class Habits(NamedTuple):
         reads, maps = [], context.design.maps
         shape = (maps,) * (maps > 1) + (context.problem.actions,)
 
-        def means(_: Any) -> Array:
+        def means(_: Index) -> Array:
             return jnp.zeros(shape, real())
 
-        def widths(group: Any) -> Array:
+        def widths(group: Index) -> Array:
             reads.append(True)
             return means(group)
 
-        def decide() -> tuple:
-            row = rule(Estimates.of(context, 0, (means, widths)))
+        def decide() -> tuple[object, object, object]:
+            row = rule(estimates_of(context, 0, (means, widths)))
             return row, getattr(row, "group", None), getattr(row, "weight", None)
 
         row, group, weight = jax.eval_shape(decide)

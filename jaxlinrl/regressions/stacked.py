@@ -2,31 +2,30 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxlinrl._base.classes import register_apart
-from jaxlinrl._base.feature_forms import written_out
-from jaxlinrl.kernels.problem import Episode, Problem, SimulatorProblem, columns_of
-from jaxlinrl.regressions.design import Context
-from jaxlinrl.regressions.representation import Fits
-from jaxlinrl.regressions.rules import Reader
-from jaxlinrl.regressions.visited import Values
+from jaxlinrl._base.feature_forms import Blocks, written_out
+from jaxlinrl._base.types import Index, PyTree, Tree
+from jaxlinrl.kernels.problem import Episode, SimulatorProblem, columns_of
+from jaxlinrl.regressions.representation import Context, Fits, Readers, Values
 
 _AXIS = "parts"
 
+_OnPart = Callable[..., Tree]
+_Samples = tuple[Episode, Array | None]
 
-@dataclasses.dataclass(frozen=True)
-class _Stack(Fits):
-    parts: Any
+
+class _Parts(Fits):
+    parts: Fits
     """`[N]` fits."""
 
     @classmethod
-    def each(cls, context: Context, function: Callable, parts: Any = None) -> Any:
+    def each(cls, context: Context, function: _OnPart[Tree], parts: Fits | None = None) -> Tree:
         """`function(part, its context, its number)` for every part, stacked."""
         raise NotImplementedError
 
@@ -38,15 +37,14 @@ class _Stack(Fits):
         """What the agent is shown of the parts' `[N, A', ...]` numbers."""
         raise NotImplementedError
 
-    def _share(self, episodes: Episode, weights: Any, number: Array) -> tuple[Episode, Any]:
+    def _share(self, episodes: Episode, weights: Array | None, number: Array) -> _Samples:
         """The samples as one part takes them."""
         return episodes, weights
 
-    def _call(self, context: Context, method: str, *arguments: Any) -> Any:
-        call = lambda part, own, _: getattr(part, method)(own, *arguments)  # noqa: E731
-        return self.each(context, call, self.parts)
+    def _call(self, context: Context, method: Callable[[Fits, Context], Tree]) -> Tree:
+        return self.each(context, lambda part, own, _: method(part, own), self.parts)
 
-    def add(self, context: Context, episode: Episode, groups: Array, weights: Any) -> Self:
+    def add(self, context: Context, episode: Episode, groups: Array, weights: Array | None) -> Self:
         def add(part: Fits, own: Context, number: Array) -> Fits:
             seen, shares = self._share(episode, weights, number)
             return part.add(own, seen, groups, shares)
@@ -55,91 +53,95 @@ class _Stack(Fits):
 
     def defer(self, context: Context, episodes: Episode, weights: Array) -> Self:
         def defer(part: Fits, own: Context, number: Array) -> Fits:
-            return part.defer(own, *self._share(episodes, weights, number))
+            seen, shares = self._share(episodes, weights, number)
+            assert shares is not None
+            return part.defer(own, seen, shares)
 
         return type(self)(self.each(context, defer, self.parts))
 
     def refitted(self, context: Context) -> Self:
-        return type(self)(self._call(context, "refitted"))
+        return type(self)(self._call(context, lambda part, own: part.refitted(own)))
 
-    def read(
-        self, context: Context, stage: Array, next_values: Array | None, s: Any = None
-    ) -> tuple[Reader, Reader]:
-        def reader(which: int, group: Any) -> Array:
-            read = lambda part, own, _: part.read(own, stage, next_values, s)[which](group)  # noqa: E731
-            return self._joined(self.each(context, read, self.parts))
+    def read(self, context: Context, stage: Index, next_values: Array | None, s: PyTree) -> Readers:
+        def reader(which: int, group: Index) -> Array:
+            read = lambda part, own: part.read(own, stage, next_values, s)[which](group)  # noqa: E731
+            return self._joined(self._call(context, read))
 
         return Partial(reader, 0), Partial(reader, 1)
 
-    def weights(self, context: Context, stage: Array, group: Any, next_values: Any) -> Array:
-        each = self._call(context, "weights", stage, group, next_values)
+    def weights(self, context: Context, stage: Index, group: Index, later: Array | None) -> Array:
+        each = self._call(context, lambda part, own: part.weights(own, stage, group, later))
         return each.reshape(len(each), context.problem.blocks, -1).swapaxes(0, 1).ravel()
 
-    def widths(self, context: Context, stage: Array, group: Any) -> Array:
-        return self._joined(self._call(context, "widths", stage, group))
+    def widths(self, context: Context, stage: Index, group: Index) -> Array:
+        return self._joined(self._call(context, lambda part, own: part.widths(own, stage, group)))
 
     def roots(self, context: Context) -> Array:
-        roots = jnp.moveaxis(self._call(context, "roots"), 0, 2)
+        roots = jnp.moveaxis(self._call(context, lambda part, own: part.roots(own)), 0, 2)
         return roots.reshape(len(roots), -1, *roots.shape[3:])
 
     def healthy(self, context: Context) -> Array:
-        return self._call(context, "healthy").all()
+        return self._call(context, lambda part, own: part.healthy(own)).all()
 
 
-def _mapped(context: Context, function: Callable, parts: Any, features: Array, columns: Any) -> Any:
+def _mapped(
+    context: Context,
+    function: _OnPart[Tree],
+    parts: Fits | None,
+    features: Array,
+    columns: Array | None,
+) -> Tree:
     """`function` on each part, whose features and columns are these, stacked."""
 
-    def one(part: Any, features: Array, columns: Array, number: Array) -> Any:
+    def one(part: Fits | None, features: Array, columns: Array | None, number: Array) -> Tree:
         view = dataclasses.replace(context.problem, stage_features=features, stage_columns=columns)
         return function(part, context._replace(problem=view), number)
 
     return jax.vmap(one)(parts, features, columns, jnp.arange(len(features), dtype=jnp.int32))
 
 
-@register_apart
-@dataclasses.dataclass(frozen=True)
-class BlockFits(_Stack):
+class BlockFits(_Parts):
     """A block-diagonal Λ: each action's regression is that of a problem with one action."""
 
     @classmethod
-    def each(cls, context: Context, function: Callable, parts: Any = None) -> Any:
-        problem: Any = context.problem
-        rows = jnp.moveaxis(problem.stage_features.rows, 2, 0)[..., None, :]
-        columns = jnp.moveaxis(problem.stage_columns, 2, 0)[..., None, :]
+    def each(cls, context: Context, function: _OnPart[Tree], parts: Fits | None = None) -> Tree:
+        form = context.problem.stage_features
+        assert isinstance(form, Blocks)
+        rows = jnp.moveaxis(form.rows, 2, 0)[..., None, :]
+        columns = jnp.moveaxis(context.problem.columns, 2, 0)[..., None, :]
         return _mapped(context, function, parts, rows, columns)
 
     def _joined(self, values: Array) -> Array:
         return values[:, 0]
 
-    def _share(self, episodes: Episode, weights: Any, number: Array) -> tuple[Episode, Any]:
+    def _share(self, episodes: Episode, weights: Array | None, number: Array) -> _Samples:
         own = episodes.actions == number
         own = own if weights is None else jnp.where(own, weights, jnp.zeros_like(weights))
         return episodes._replace(actions=jnp.zeros_like(episodes.actions)), own
 
     def sizes(self, context: Context) -> Array:
-        return self._call(context, "sizes").sum(0, dtype=jnp.int32)
+        return self._call(context, lambda part, own: part.sizes(own)).sum(0, dtype=jnp.int32)
 
 
-@register_apart
-@dataclasses.dataclass(frozen=True)
-class MapFits(_Stack):
+class MapFits(_Parts):
     """Feature maps that lie side by side, each divided by √N, and all see every sample."""
 
     @classmethod
-    def each(cls, context: Context, function: Callable, parts: Any = None) -> Any:
+    def each(cls, context: Context, function: _OnPart[Tree], parts: Fits | None = None) -> Tree:
         problem, count = context.problem, context.design.maps
+        root: float = count**0.5
         if problem.tabular:
             features = jnp.stack(jnp.split(written_out(problem.stage_features), count, 3))
-            features *= count**0.5
+            features *= root
             return _mapped(context, function, parts, features, jax.vmap(columns_of)(features))
 
-        def rows(number: Array, stage: Array, s: Any) -> Array:
+        def rows(number: Array, stage: Array, s: PyTree) -> Array:
             whole = problem.rows_at(stage, s)
-            return whole.reshape(len(whole), count, -1)[:, number] * count**0.5
+            return whole.reshape(len(whole), count, -1)[:, number] * root
 
-        def one(part: Any, number: Array) -> Any:
+        def one(part: Fits | None, number: Array) -> Tree:
             sizes = problem.horizon, problem.episodes, problem.actions, problem.dim // count
-            view: Problem = SimulatorProblem(Partial(rows, number), *sizes, problem.blocks)
+            view = SimulatorProblem(Partial(rows, number), *sizes, problem.blocks)
             return function(part, context._replace(problem=view), number)
 
         return jax.vmap(one, axis_name=_AXIS)(parts, jnp.arange(count, dtype=jnp.int32))
@@ -148,15 +150,13 @@ class MapFits(_Stack):
         return values
 
     def sizes(self, context: Context) -> Array:
-        return self._call(context, "sizes")[0]
+        return self._call(context, lambda part, own: part.sizes(own))[0]
 
     def planned(self, context: Context, values: Values) -> Self:
         """As `VisitedFits.planned`, with a V that reads all the maps."""
 
-        def shared(stage: Array, readers: tuple[Reader, Reader], columns: Array) -> Array:
-            means, widths = (
-                (lambda group, read=read: lax.all_gather(read(group), _AXIS)) for read in readers
-            )
-            return values(stage, (means, widths), columns)
+        def shared(stage: Array, readers: Readers, columns: Array) -> Array:
+            gather = lambda which, group: lax.all_gather(readers[which](group), _AXIS)  # noqa: E731
+            return values(stage, (Partial(gather, 0), Partial(gather, 1)), columns)
 
-        return type(self)(self._call(context, "planned", shared))
+        return type(self)(self._call(context, lambda part, own: part.planned(own, shared)))

@@ -44,12 +44,14 @@ class Growth(NamedTuple):
         """With those of `[B]` episodes whose `mask` is True."""
         wanted, samples = jnp.broadcast_to(mask[:, None], episodes.actions.shape), self.samples
         bound = self.bound.plus(jnp.where(wanted, self._steps(problem, episodes), 0).sum(0))
-        fits = samples.fits.defer(samples.context(problem), episodes, wanted)
-        return Growth(samples.with_fits(fits, mask.sum(dtype=jnp.int32)), bound, self.mark)
+        fits = samples.fits.defer(samples._context(problem), episodes, wanted)
+        return Growth(samples._with_fits(fits, mask.sum(dtype=jnp.int32)), bound, self.mark)
 
     def measured(self, problem: Problem) -> "Growth":
         """With the fits up to date, and the bound exact."""
-        samples = self.samples.with_fits(self.samples.fits.refitted(self.samples.context(problem)))
+        samples = self.samples._with_fits(
+            self.samples.fits.refitted(self.samples._context(problem))
+        )
         return Growth(samples, Sum.of(samples.log_det(problem) - self.mark), self.mark)
 
     def marked(self) -> "Growth":

@@ -23,9 +23,9 @@ from tests.reference.eleanor import Program, enumerate_tables
 @pytest.mark.slow
 @pytest.mark.parametrize("constraint", ["none", "both"])
 def test_the_solver_gains_99_percent_of_the_optimism_in_95_percent_of_problems(constraint):
-    found = score(constraint, problems=40, seed=1, horizons=(3,))
-    assert found.reached >= 38
-    assert found.violation < 1e-6
+    result = score(constraint, problems=40, seed=1, horizons=(3,))
+    assert result.reached >= 38
+    assert result.violation < 1e-6
 
 
 @pytest.mark.usefixtures("x64")
@@ -125,8 +125,9 @@ def test_the_gradient_is_the_objectives_and_candidates_do_not_mix():
     shapes = (3, 4 * 2, 5), (2, 5), (3, 5, 5), (3, 4 + 1, 5), (3,)
     program = PlanningProgram(*(jax.numpy.array(rng.normal(size=s)) for s in shapes), None, None)
     offsets = rng.normal(size=(3, 5, 2))
-    together = program.back_up(offsets)
-    slopes = program.gradient(together.actions, program.first[together.q.argmax(0)].T)
+    together = jax.device_get(jax.jit(program.back_up)(offsets))
+    first = np.asarray(program.first)[together.q.argmax(0)].T
+    slopes = np.asarray(jax.jit(program.gradient)(together.actions, first))
     objective = jax.jit(jax.value_and_grad(lambda offsets: program.back_up(offsets).q.max()))
     for n in range(2):
         value, slope = objective(offsets[..., n])
@@ -161,3 +162,8 @@ def test_bad_arguments_are_refused(change, message):
     given = {"features": np.ones((1, 3, 5, 4)), "start": 0, "fits": fits, "radii": 1.0} | change
     with pytest.raises(jl.InputError, match=message):
         jl.kernels.optimistic_plan(**given | {"fits": given["fits"]()})
+
+
+def test_a_traced_start_must_be_an_integer():
+    with pytest.raises(jl.InputError, match="start must be a state's number"):
+        jax.jit(jl.kernels.optimistic_plan)(np.ones((1, 3, 5, 4)), 0.5, fits(), 1.0)

@@ -9,6 +9,7 @@ import tokenize
 from pathlib import Path
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,9 +91,9 @@ def test_a_plan_is_weighted_least_squares_whatever_plans_came_before(kind, seed,
         episodes = made_up(mdp, seed, ROOM)
         weights = rng.choice([0, 0.25, 1, 3], episodes.actions.shape)
         bonuses = rng.choice([0.3] if steady else [0.3, 1.0], ROOM)
-        found = fit(episodes, weights, bonuses, punctual | (rng.random(ROOM) < 0.5))
-    for ours, theirs in zip(found, least_squares(mdp, episodes, weights, bonuses[-1]), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+        fitted = fit(episodes, weights, bonuses, punctual | (rng.random(ROOM) < 0.5))
+    expected = least_squares(mdp, episodes, weights, bonuses[-1])
+    chex.assert_trees_all_close(jax.device_get(fitted), expected, rtol=1e-9, atol=1e-9)
 
 
 def test_another_kind_of_rule_gets_its_own_plan_and_overflow_is_not_healthy(x64):

@@ -8,10 +8,8 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.agents import BUILT_IN, LSVIUCB, CertLSVIUCB, Uniform
-from jaxlinrl.regressions.dense import DenseFits
-from jaxlinrl.regressions.grouped import GroupedFits
-from jaxlinrl.regressions.indexed import IndexedFits
-from jaxlinrl.regressions.links import Links, Moves
+from jaxlinrl.regressions.dense import DenseFits, GroupedFits
+from jaxlinrl.regressions.indexed import IndexedFits, Links, Moves
 from jaxlinrl.regressions.stacked import BlockFits
 from jaxlinrl.simulation.run import problem_of
 from tests.core.models import case, horizon_for

@@ -8,7 +8,6 @@ local optima: candidates soon settle, and are then given new tables.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,15 +15,8 @@ from jax import Array, lax
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import backward, put, take, when
 from jaxlinrl._base.numerics import as_real, at_least, first_max, real
-from jaxlinrl.kernels.optimism.entries import apply, product
-from jaxlinrl.kernels.optimism.program import (
-    FAR,
-    PlanningProgram,
-    candidate,
-    direction,
-    norm,
-    scattered,
-)
+from jaxlinrl.kernels.optimism.algebra import apply, candidate, direction, norm, product
+from jaxlinrl.kernels.optimism.program import FAR, PlanningProgram, scattered
 
 # The bonuses of new tables range from nothing to about this many times radius·‖φ‖ in Σ⁻¹'s norm.
 _MOST_BONUS = 1.5
@@ -47,6 +39,9 @@ class _Candidates(NamedTuple):
     """`[N]`, one over the length of a step. At 0 a step lands on the table's best offsets."""
     settled: Array
     """`[N]`, whether the last step left the objective as it was."""
+
+
+_Carry = tuple[_Candidates, _Candidates, Array, Array]
 
 
 def _blank(program: PlanningProgram, count: int) -> _Candidates:
@@ -81,8 +76,8 @@ def _draw(
         window = (number % _WINDOWS * horizon + stage) * _STRIDE % _WINDOWS
         offsets = radius * sizes[None] * lax.dynamic_slice_in_dim(directions, window, count, 1)
         weights = program.fit(stage, carry[0]) + product(program.roots, stage, offset)[:, None]
-        spread = product(program.features, stage, product(program.roots, stage, offsets))
-        q = product(program.features, stage, weights) + jnp.abs(spread)
+        shifts = product(program.features, stage, product(program.roots, stage, offsets))
+        q = product(program.features, stage, weights) + jnp.abs(shifts)
         values, actions = first_max(q.reshape(rows - 1, -1, count), 1)
         return values, put(carry[1], actions, stage)
 
@@ -95,18 +90,18 @@ def _draw(
 
 def _climb(program: PlanningProgram, bonuses: Array, old: _Candidates) -> _Candidates:
     """One step of projected gradient ascent, judged by the true backup."""
-    uphill = direction(program.gradient(old.actions, program.opening(old.first)), 1)
+    uphill = direction(program.gradient(old.actions, program.first_features(old.first)), 1)
     inertia = old.inertia[None, None]
     units = inertia * old.units + uphill
     units /= jnp.maximum(norm(units, 1), jnp.maximum(inertia, 1))
-    found = program.back_up(program.radii[:, None, None] * units)
-    q = kept(found.q + bonuses[:, None])
+    backed = program.back_up(program.radii[:, None, None] * units)
+    q = kept(backed.q + bonuses[:, None])
     value, first = first_max(q)
     held = at_least(value, old.value)
     # A step that loses has crossed a ridge where two actions tie. Shorter ones settle on it.
     inertia = jnp.where(held, old.inertia, 2 * old.inertia + 1)
     settled = held & at_least(old.value, value)
-    return _Candidates(units, found.actions, q, first, value, inertia, settled)
+    return _Candidates(units, backed.actions, q, first, value, inertia, settled)
 
 
 def _winner(candidates: _Candidates) -> _Candidates:
@@ -129,15 +124,14 @@ def search_freely(
     program, patience = program._replace(radii=put(program.radii, 0, 0)), max(steps // 8, 2)
     radii = program.radii[:, None]
 
-    def step(carry: tuple) -> tuple:
+    def step(carry: _Carry) -> _Carry:
         candidates, best, taken, idle = carry
 
         def renew(old: _Candidates) -> _Candidates:
             # Halfway to the best offsets, their actions are favoured but can still be overturned.
             drawn = _draw(program, bonuses, radii * best.units / 2, episode + taken, starts)
-            return jax.tree.map(
-                lambda a, b: jnp.where(jnp.broadcast_to(old.settled, a.shape), a, b), drawn, old
-            )
+            renewed = lambda a, b: jnp.where(jnp.broadcast_to(old.settled, a.shape), a, b)  # noqa: E731
+            return _Candidates(*map(renewed, drawn, old))
 
         new = _climb(program, bonuses, when((taken == 0) | (idle > 0), renew, candidates))
         lower = at_least(new.value, best.value) & (new.first < best.first)

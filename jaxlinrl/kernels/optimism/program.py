@@ -6,9 +6,8 @@ adds a last axis of N, along which the same code vectorises however small the pr
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -16,24 +15,35 @@ from jax import Array, lax
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import backward, forward, put, take
 from jaxlinrl._base.numerics import as_real, at_least, first_max, real
-from jaxlinrl.kernels.optimism.entries import Entries, Matrices, apply, product
+from jaxlinrl.kernels.optimism.algebra import Entries, Matrices, apply, norm, product
 
 # Stands in for infinity, which a product with 0 would turn into NaN.
 FAR = 1e20
 
 
 class OptimisticPlan(NamedTuple):
-    """A solution of ELEANOR's program."""
+    """A solution of ELEANOR's program, as `optimistic_plan` gives it.
+
+    Attributes:
+        weights: `[H, d]`, θ̄_t. Always within B_t.
+        value: `[]`, the objective max_a φ₁(s₁, a)ᵀθ̄₁.
+        feasible: `[]`, False if no plan within B_t was found that is also within every ellipsoid.
+
+    Examples:
+        With no data, one feature and λ = 1, the radius is all there is to gain:
+
+        >>> fits = jax.tree.map(lambda leaf: leaf[None], jl.kernels.ridge_init(1, 0, ridge=1.0))
+        >>> plan = jl.kernels.optimistic_plan(np.ones((1, 1, 1, 1)), 0, fits, radii=3.0)
+        >>> plan.weights.tolist(), float(plan.value), bool(plan.feasible)
+        ([[3.0]], 3.0, True)
+    """
 
     weights: Array
-    """`[H, d]`, θ̄_t. Always within B_t."""
     value: Array
-    """`[]`, the objective max_a φ₁(s₁, a)ᵀθ̄₁."""
     feasible: Array
-    """`[]`, False if no plan within B_t was found that is also within every ellipsoid."""
 
 
-class Backup(NamedTuple):
+class BackedUp(NamedTuple):
     weights: Array
     """`[H, d]`, θ̄_t."""
     actions: Array
@@ -44,29 +54,18 @@ class Backup(NamedTuple):
     """`[]`, how far θ̄ was moved outside the ellipsoids, summed over stages."""
 
 
-def norm(vector: Array, axis: Any = 0) -> Array:
-    """The Euclidean norm, with `axis` kept at length 1."""
-    return jnp.sqrt(jnp.square(vector).sum(axis, keepdims=True))
-
-
-def direction(vector: Array, axis: Any = 0) -> Array:
-    """`vector` scaled to norm 1 along `axis`, unless it is 0."""
-    length = norm(vector, axis)
-    return vector * jnp.where(length > 0, 1 / length, 0)
-
-
-def candidate(tree: Any, index: Array) -> Any:
-    """One candidate's part of each `[..., N]` leaf."""
-    return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, -1, False), tree)
-
-
 def scattered(horizon: int, dim: int, count: int) -> Array:
     """`[H, d, count]` offsets of norm 1 that look random, but are the same in every call."""
     draws = np.random.RandomState(0).standard_normal((count, horizon, dim))
     return as_real((draws / np.linalg.norm(draws, axis=-1, keepdims=True)).transpose(1, 2, 0))
 
 
-def _perturb(stage: Array, fitted: Array, shift: Array) -> tuple[Array, Any]:
+Perturb = Callable[[Array, Array, Array], tuple[Array, Array | int]]
+"""From a stage, θ̂_t and ξ_t to θ̄_t and how far that is outside its ellipsoid."""
+_Pass = tuple[Array, tuple[Array, Array], Array]
+
+
+def _perturb(stage: Array, fitted: Array, shift: Array) -> tuple[Array, int]:
     return fitted + shift, 0  # θ̄_t = θ̂_t + ξ_t
 
 
@@ -94,15 +93,15 @@ class PlanningProgram(NamedTuple):
         rows = take(self.coefficients, stage)
         return rows[-1].reshape(-1, *[1] * (next_values.ndim - 1)) + apply(rows[:-1].T, next_values)
 
-    def back_up(self, offsets: Array, perturb: Callable = _perturb) -> Backup:
+    def back_up(self, offsets: Array, perturb: Perturb = _perturb) -> BackedUp:
         """The plan of `[H, d]` offsets, from the last stage to the first, and its objective."""
         (horizon, _, *batch), states = offsets.shape, self.coefficients.shape[1] - 1
 
-        def weights_at(stage: Array, next_values: Array) -> tuple[Array, Any]:
+        def weights_at(stage: Array, next_values: Array) -> tuple[Array, Array | int]:
             shift = product(self.roots, stage, take(offsets, stage))
             return perturb(stage, self.fit(stage, next_values), shift)
 
-        def step(before: Array, carry: tuple) -> tuple:
+        def step(before: Array, carry: _Pass) -> _Pass:
             values, tables, excess = carry
             weights, moved = weights_at(before + 1, values)
             q = product(self.features, before + 1, weights)
@@ -113,9 +112,9 @@ class PlanningProgram(NamedTuple):
         end = jnp.zeros((states, *batch), real()), tables, jnp.zeros(batch, real())
         values, (weights, actions), excess = backward(horizon - 1, step, end)
         first, moved = weights_at(jnp.int32(0), values)
-        return Backup(put(weights, first, 0), actions, apply(self.first, first), excess + moved)
+        return BackedUp(put(weights, first, 0), actions, apply(self.first, first), excess + moved)
 
-    def opening(self, actions: Array) -> Array:
+    def first_features(self, actions: Array) -> Array:
         """`[d, N]`, the start state's features for `[N]` actions."""
         index = jnp.arange(len(self.first), dtype=jnp.int32)
         return apply(self.first.T, as_real(index[:, None] == actions[None]))
@@ -123,7 +122,7 @@ class PlanningProgram(NamedTuple):
     def gradient(self, actions: Array, first: Array, pulls: Array | None = None) -> Array:
         """`[H, d]`: the gradient in the offsets of firstᵀθ̄₁ + Σ_t pulls_tᵀθ̄_t, by the chain rule.
 
-        `first` is `[d]`, `pulls` `[H, d]`, and `actions` are those of the `Backup`.
+        `first` is `[d]`, `pulls` `[H, d]`, and `actions` are those of the `BackedUp`.
         """
         horizon, states, *batch = actions.shape
 

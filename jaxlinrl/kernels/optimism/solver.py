@@ -1,5 +1,6 @@
 """An approximate solver for ELEANOR's planning program, which is not convex."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,17 +11,11 @@ from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import put, take, when
 from jaxlinrl._base.numerics import as_real, cast_floats, first_max, is_traced, real
-from jaxlinrl.kernels.optimism.bounded_search import search_within_bounds
-from jaxlinrl.kernels.optimism.dilation import group_count
-from jaxlinrl.kernels.optimism.entries import apply, product
+from jaxlinrl._base.types import Shape
+from jaxlinrl.kernels.optimism.algebra import apply, candidate, direction, norm, product
+from jaxlinrl.kernels.optimism.bounded_search import group_count, search_within_bounds
 from jaxlinrl.kernels.optimism.free_search import search_freely
-from jaxlinrl.kernels.optimism.program import (
-    OptimisticPlan,
-    PlanningProgram,
-    candidate,
-    direction,
-    norm,
-)
+from jaxlinrl.kernels.optimism.program import OptimisticPlan, PlanningProgram
 from jaxlinrl.kernels.ridge import RidgeFit
 
 STARTS, STEPS, MOST_EFFORT = 32, 16, 1_000_000
@@ -47,16 +42,16 @@ def solved_program(
     else:
         offsets, q = search_freely(program, bonuses, episode, starts, steps)
     offsets = put(offsets, program.radii[0] * candidate(direction(whitened), first_max(q)[1]), 0)
-    found = program.back_up(offsets)
-    plan = OptimisticPlan(found.weights, found.q.max(), jnp.bool(True))
+    backed = program.back_up(offsets)
+    plan = OptimisticPlan(backed.weights, backed.q.max(), jnp.bool(True))
 
     def search_again(_: OptimisticPlan) -> OptimisticPlan:
-        return OptimisticPlan(*search_within_bounds(program, offsets, q, count, steps))
+        return search_within_bounds(program, offsets, q, count, steps)
 
     return when(~program.contains(plan.weights), search_again, plan) if bounded else plan
 
 
-def _shaped(name: str, value: ArrayLike, *shapes: tuple[int, ...]) -> Array:
+def _shaped(name: str, value: ArrayLike, *shapes: Shape) -> Array:
     """`value`, which must have one of these shapes, broadcast to the last."""
     if np.shape(value) not in shapes:
         wanted = " or ".join(map(str, shapes))
@@ -75,9 +70,11 @@ def optimistic_plan(
     starts: int = STARTS,
     steps: int = STEPS,
 ) -> OptimisticPlan:
-    """Maximise max_a φ₁(s₁, a)ᵀθ̄₁ over ‖θ̄_t − θ̂_t‖_Σ ≤ radius and θ̄_t ∈ B_t, approximately.
+    """ELEANOR's planning program (Zanette et al. 2020, Definition 2), solved approximately.
 
-    θ̂_t is the ridge fit to r + max_a φ_{t+1}(s', a)ᵀθ̄_{t+1} (Zanette et al. 2020, Definition 2).
+    It maximises max_a φ₁(s₁, a)ᵀθ̄₁ over ‖θ̄_t − θ̂_t‖_Σ ≤ radius_t and θ̄_t ∈ B_t, where θ̂_t is the
+    ridge fit to r + max_a φ_{t+1}(s', a)ᵀθ̄_{t+1}, and Σ is that fit's Gram matrix.
+
     Projected gradient ascent from several starts first solves the program without B_t. Only if
     that plan leaves B_t does a longer search follow. The result depends on the arguments alone;
     the starts change with the number of samples. The cost is linear in S.
@@ -87,18 +84,23 @@ def optimistic_plan(
         start: s₁, the index of one of those S states.
         fits: The stages' regressions, stacked `[H]`.
         radii: `[H]`, or one for all stages. They must not be negative.
-        ball: Bounds on ‖θ̄_t‖, `[H]` or one for all stages, or None for none.
-        box: D, the bound on every |φᵀθ̄_t|, or None for none.
+        ball: B_t's bounds on ‖θ̄_t‖, `[H]` or one for all stages, or None for none.
+        box: D, B_t's bound on every |φᵀθ̄_t|, or None for none.
         starts: How many starting points to try at once. Static under `jit`, as is `steps`.
         steps: How many steps to take from each, at most. A search that stops gaining ends early.
 
-    With no data, one feature and λ = 1, the radius is all there is to gain, up to the box:
+    Returns:
+        An `OptimisticPlan`. It may miss the optimum, but if it is called feasible, it is.
 
-    >>> from jaxlinrl.kernels import ridge_init
-    >>> fits = jax.tree.map(lambda leaf: leaf[None], ridge_init(dim=1, states=0, ridge=1.0))
-    >>> plan = optimistic_plan(jnp.ones((1, 1, 1, 1)), 0, fits, radii=3.0, box=2.0)
-    >>> round(float(plan.value), 4), bool(plan.feasible)
-    (2.0, True)
+    Raises:
+        InputError: If the shapes do not fit each other, or the effort is out of range.
+
+    Examples:
+        With no data, one feature and λ = 1, the plan gains the whole radius:
+
+        >>> fits = jax.tree.map(lambda leaf: leaf[None], jl.kernels.ridge_init(1, 0, ridge=1.0))
+        >>> float(jl.kernels.optimistic_plan(np.ones((1, 1, 1, 1)), 0, fits, radii=2.0).value)
+        2.0
     """
     phi, fits = as_real(features), cast_floats(fits)
     roots, coefficients = fits.root.value, fits.coefficients.value
@@ -111,7 +113,10 @@ def optimistic_plan(
     if horizon > 1 and rows != states + 1:
         raise InputError(f"fits are for {rows - 1} states: use ridge_init(states={states}).")
     _shaped("start", start, ())
-    if not is_traced(start):
+    if is_traced(start):
+        mend = "start must be a state's number"
+        chex.assert_type(start, int, custom_message=mend, exception_type=InputError)
+    else:
         whole_number("start", np.asarray(start).item(), 0, states - 1)
     program = PlanningProgram(
         features=phi.reshape(len(phi), -1, dim),
@@ -124,4 +129,5 @@ def optimistic_plan(
     )
     starts = whole_number("starts", starts, most=MOST_EFFORT)
     steps = whole_number("steps", steps, most=MOST_EFFORT)
-    return solved_program(program, jnp.asarray(fits.samples, jnp.int32).max(), starts, steps)
+    episode = jnp.asarray(fits.samples, jnp.int32).max()
+    return OptimisticPlan(*solved_program(program, episode, starts, steps))

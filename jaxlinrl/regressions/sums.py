@@ -1,7 +1,10 @@
-"""Samples on dense features that no plan reads yet, kept as cheaply as possible.
+"""Samples on dense features that are kept as sums, where fitting each would cost too much.
 
-They are only added up, and fitted when they are wanted. Small models count transitions, which is
-quickest and exact. Large ones cannot afford `[S, A, S]` counts.
+A `RidgeFit` keeps a fit to each next state, all of which a sample changes: O(Sd). With many states
+it fits only the rewards, and the moments Σφ·1{s' = s} are kept, of which a sample changes one row.
+
+Samples that no plan reads yet are only added up, in a `Backlog`, and fitted when they are wanted.
+Small models count transitions, which is quickest and exact. Large ones cannot afford `[S, A, S]`.
 """
 
 import math
@@ -9,16 +12,43 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlinrl._base.hints import reorders
 from jaxlinrl._base.loops import put, take
-from jaxlinrl._base.numerics import HIGHEST, Sum, as_real, real
+from jaxlinrl._base.numerics import HIGHEST, SHORT_REDUCTION, Sum, as_real, combine, project, real
+from jaxlinrl._base.types import Index, Tree
 from jaxlinrl.kernels.problem import Episode, Problem
-from jaxlinrl.kernels.ridge import RidgeFit, fit_moments
+from jaxlinrl.kernels.ridge import RidgeFit, fit_moments, ridge_backup
 
 _MOST_COUNTED_STATES = 16
-_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def empty_moments(problem: Problem, *leading: int) -> Array | None:
+    """`[*leading, S, d]`, or None where states are few, or float32 has too few digits for them."""
+    if problem.next_states <= SHORT_REDUCTION or real() != np.float64:
+        return None
+    return jnp.zeros((*leading, problem.states, problem.dim), real())
+
+
+def with_sample(moments: Tree, features: Array, *place: Index) -> Tree:
+    """Any moments, with weighted features added at `place`, which ends with the next state."""
+    return put(moments, jax.tree.map(lambda row: row + features, take(moments, *place)), *place)
+
+
+def backed_up(fit: RidgeFit, moments: Array | None, next_values: Array | None) -> Array:
+    """w = Λ⁻¹Σφ(r + V(s'))."""
+    if moments is None or next_values is None:
+        return ridge_backup(fit, next_values)
+    root = fit.root.value
+    return ridge_backup(fit) + project(root, combine(combine(next_values, moments), root))
+
+
+def error_growth(problem: Problem, moments: Array | None, episodes: Array) -> Array | int:
+    """How many times larger rounding errors are than a `RidgeFit`'s: as large as the sums."""
+    return 1 if moments is None else problem.horizon * as_real(jnp.maximum(episodes, 1))
 
 
 class Backlog(NamedTuple):
@@ -60,7 +90,9 @@ class Backlog(NamedTuple):
         cells = *pairs, following * int(_is_small(problem))
         return Backlog(self.counts.at[cells].add(wanted.astype(jnp.int32), **_IN_RANGE), sums)
 
-    def fit(self, problem: Problem, stage: Array, ridge: Any, apart: bool = False) -> RidgeFit:
+    def fit(
+        self, problem: Problem, stage: Array, ridge: Array | float, apart: bool = False
+    ) -> RidgeFit:
         """One stage's regression; if its moments are kept `apart`, that of the rewards."""
         counts, sums = take(self, stage)
         counts = counts.reshape(problem.states * problem.actions, -1)
@@ -93,7 +125,7 @@ def _add_in_order(sums: Sum, index: tuple[Array, ...], terms: Array) -> Sum:
         if len(terms) > 1:
             totals = jnp.where((cells[:, None] == cells[None])[..., None], terms[:, None], 0).sum(0)
         rows = jax.tree.map(lambda part: part.at[index].get(**_IN_RANGE), sums).plus(totals)
-        return jax.tree.map(lambda part, new: part.at[index].set(new, **_IN_RANGE), sums, rows)
+        return Sum(*jax.tree.map(lambda x, new: x.at[index].set(new, **_IN_RANGE), sums, rows))
 
     if sums.lost is not None:
         return once_each(sums)
