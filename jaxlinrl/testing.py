@@ -1,28 +1,32 @@
 """The conformance check that every built-in agent passes, and that yours should."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.loops import repeat
 from jaxlinrl._base.numerics import as_real, cast_floats
+from jaxlinrl._base.types import Tree
 from jaxlinrl.agents.boundary import prepare_agent
-from jaxlinrl.agents.protocol import Episode, one_keeps, optional
+from jaxlinrl.agents.protocol import Agent, Episode, Plan, State, one_keeps, optional
 from jaxlinrl.backends import engine, native, simulate
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.envs import MDP, from_arrays
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.regressions.memo import Memo
-from jaxlinrl.simulation import History, Match, Watch, run
+from jaxlinrl.simulation import Carry, History, Match, Watch, run
+from jaxlinrl.simulation.world import Noise
 
 __all__ = ["check_agent"]
 
-_ROUNDING: dict[str, Any] = {"rtol": 1e-7, "atol": 1e-7, "equal_nan": True}
+_ROUNDING = 1e-7
 
 
 class _Policy(NamedTuple):
@@ -46,14 +50,14 @@ class _Audit(NamedTuple):
     """Whether `absorb` gave `update`'s state if the plan is kept, and changed nothing if not."""
 
 
-def _require(holds: Any, agent: Any, message: str) -> None:
+def _require(holds: ArrayLike, agent: Agent, message: str) -> None:
     """Fail unless `holds`, which is one flag or one for each episode."""
     if not np.all(holds):
         where = f" (episode {np.argmin(holds) + 1})" if np.ndim(holds) else ""
         raise AssertionError(f"{type(agent).__name__}{where}: {message}")
 
 
-def _test_models(agent: Any, episodes: int) -> list[MDP]:
+def _test_models(agent: Agent, episodes: int) -> list[MDP]:
     """An MDP and a bandit whose sizes all differ, less any that the agent refuses."""
     models, refusal = [], None
     low, high = optional(agent, "reward_range") or (0, 1)
@@ -73,12 +77,12 @@ def _test_models(agent: Any, episodes: int) -> list[MDP]:
     return models
 
 
-def _types(tree: Any) -> dict[str, str]:
+def _types(tree: object) -> dict[str, str]:
     leaves = jax.tree.leaves_with_path(jax.tree.map(jnp.asarray, tree))
     return {f"state{jax.tree_util.keystr(path)}": f"{x.dtype}{list(x.shape)}" for path, x in leaves}
 
 
-def _check_types(agent: Any, mdp: MDP, episodes: int) -> None:
+def _check_types(agent: Agent, mdp: MDP, episodes: int) -> None:
     """What each method returns. Only shapes are needed, so trace this."""
     problem, zero = run.problem_of(mdp, episodes), jnp.int32(0)
     state = jax.tree.map(jnp.asarray, agent.init(problem))
@@ -113,35 +117,40 @@ def _check_types(agent: Any, mdp: MDP, episodes: int) -> None:
     _require(named, agent, "diagnostics must be a dict whose keys are identifiers.")
 
 
-def _same(first: Any, second: Any) -> Array:
+def _same(first: Tree, second: Tree) -> Array:
     """Whether two pytrees are equal, to rounding."""
 
     def plain(leaf: Array) -> Array:
         is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
         return jax.random.key_data(leaf) if is_key else leaf
 
-    # A regression's memo of its last plan shows in the next plans, which are compared.
-    is_memo = lambda node: isinstance(node, Memo)  # noqa: E731
-    close = lambda a, b: is_memo(a) or jnp.allclose(plain(a), plain(b), **_ROUNDING)  # noqa: E731
+    def is_memo(node: object) -> bool:  # It shows in the next plans, which are compared.
+        return isinstance(node, Memo)
+
+    def close(a: Array, b: Array) -> ArrayLike:
+        return is_memo(a) or jnp.allclose(plain(a), plain(b), _ROUNDING, _ROUNDING, equal_nan=True)
+
     flags = jax.tree.map(close, first, second, is_leaf=is_memo)
     return jnp.array(jax.tree.leaves(flags), bool).all()
 
 
-def _same_by_episode(first: Any, second: Any) -> np.ndarray:
+def _same_by_episode(first: Tree, second: Tree) -> NDArray[np.bool_]:
     """`[K]`: whether two pytrees of `[K, ...]` arrays are equal, to rounding."""
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
-    flags = [np.isclose(a, b, **_ROUNDING).reshape(len(a), -1) for a, b in pairs]
+    flags = [
+        np.isclose(a, b, _ROUNDING, _ROUNDING, equal_nan=True).reshape(len(a), -1) for a, b in pairs
+    ]
     return np.asarray(np.hstack(flags).all(1))
 
 
-def _match(agent: Any, mdp: MDP, episodes: int) -> Match:
+def _match(agent: Agent, mdp: MDP, episodes: int) -> Match:
     points = jnp.array([episodes], jnp.int32)
     return run.match_up(
         agent, mdp, run.solve_and_check(mdp, None), jax.random.key(0), episodes, points
     )
 
 
-def _in_blocks(agent: Any, mdp: MDP, episodes: int) -> History | None:
+def _in_blocks(agent: Agent, mdp: MDP, episodes: int) -> History | None:
     """The audit's run, with the episodes that keep a plan absorbed many at a time."""
     match, how = _match(agent, mdp, episodes), Settings(kernel="0", block=30)
     first = run.start(match, as_real(0), record=True)
@@ -149,30 +158,30 @@ def _in_blocks(agent: Any, mdp: MDP, episodes: int) -> History | None:
     return last.tally.history
 
 
-def _play_on(agent: Any, mdp: MDP, episodes: int) -> Any:
-    """What a kernel would have to hold."""
+def _play_on(agent: Agent, mdp: MDP, episodes: int) -> Carry:
+    """What the native loop would have to hold."""
     match = _match(agent, mdp, episodes)
     first = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: run.start(match, as_real(0))))
     return run.advance(match, first, jnp.int32(episodes), run.has_events(agent, mdp))
 
 
-def _audit(agent: Any, mdp: MDP, episodes: int, budget: int) -> tuple[_Audit, Array]:
+def _audit(agent: Agent[State, Plan], mdp: MDP, episodes: int, budget: int) -> tuple[_Audit, Array]:
     """The first `episodes` of a run that is told K = `budget`, and whether it ends healthy."""
     match = _match(agent, mdp, budget)
     problem, lasting = match.problem, hasattr(agent, "absorb")
     states = jnp.arange(mdp.states, dtype=jnp.int32)
 
-    def policy_of(plan: Any) -> _Policy:
+    def policy_of(plan: Plan) -> _Policy:
         def estimate(s: Array) -> Array:
             value = optional(agent, "estimate")(problem, plan, s)
             return as_real(jnp.nan if value is None else value)
 
         return _Policy(match.table(plan), jax.vmap(estimate)(states))
 
-    def step(state: Any, luck: Any) -> tuple[Any, _Audit]:
-        number, start = luck.number, luck.start
+    def step(state: State, noise: Noise) -> tuple[State, _Audit]:
+        number, start = noise.number, noise.start
         plan = match.plan(state, number, start)
-        outcome = match.play(plan, luck)
+        outcome = match.play(plan, noise)
         following = agent.update(problem, state, plan, outcome.episode)
         elsewhere = keeps = absorbs = None
         if lasting or not optional(agent, "uses_start"):
@@ -191,7 +200,7 @@ def _audit(agent: Any, mdp: MDP, episodes: int, budget: int) -> tuple[_Audit, Ar
     return audits, optional(agent, "healthy")(problem, last)
 
 
-def _check_behaviour(agent: Any, mdp: MDP, episodes: int) -> None:
+def _check_behaviour(agent: Agent, mdp: MDP, episodes: int) -> None:
     def lowered(budget: int) -> jax.stages.Lowered:
         return jax.jit(lambda agent, mdp: _audit(agent, mdp, episodes, budget)).lower(agent, mdp)
 
@@ -218,10 +227,8 @@ def _check_behaviour(agent: Any, mdp: MDP, episodes: int) -> None:
         message = "absorb must give update's state where the mask is True, and skip the rest."
         _require(audit.absorbs, agent, message)
         history = jax.jit(functools.partial(_in_blocks, episodes=episodes))(agent, mdp)
-        message = "absorb on a block of episodes must equal update on each in turn"
-        message += (
-            ", and first_change must allow for the block's earlier episodes." if ahead else "."
-        )
+        also = ", and first_change must allow for the block's earlier episodes" * ahead
+        message = f"absorb on a block of episodes must equal update on each in turn{also}."
         _require(_same_by_episode(audit.row, history), agent, message)
     elif audit.elsewhere is not None:
         message = "the plan depends on start: set uses_start = True."
@@ -234,23 +241,40 @@ def _check_behaviour(agent: Any, mdp: MDP, episodes: int) -> None:
             _require(_same_by_episode(audit.policy, other.policy), agent, message)
 
 
-def check_agent(agent: Any, mdp: MDP | None = None, episodes: int = 1000) -> list[str]:
+def check_agent(agent: Agent, mdp: MDP | None = None, episodes: int = 1000) -> list[str]:
     """Raise `AssertionError`, saying what to change, unless an agent follows the protocol.
 
-    It checks the shapes and types that the methods return, in both precisions and under `vmap`.
-    Then it plays a run in float64, and checks that the agent is pure, acts within range and stays
-    healthy, and that `anytime`, `uses_start`, `keeps_plan`, `first_change` and `absorb` tell the
-    truth. It does not check that the agent learns. Errors that the agent raises pass through.
+    Call it from your own tests. It checks that:
+
+    - Every method returns the right shapes and types, in float32 and float64, and under `vmap`.
+    - The agent is pure: tracing it twice gives the same program.
+    - In a run in float64, actions are in range in every state, estimates are finite, and the last
+      state is healthy.
+    - `anytime` and `uses_start` are truthful.
+    - `keeps_plan` or `first_change` misses no change of plan, `absorb` agrees with `update`, and
+      replanning on events gives the same run as replanning always.
+
+    It does not check that the agent learns, and it uses tables only. Errors that the agent raises
+    pass through.
 
     Args:
-        agent: An instance. If it is no agent, or a hyperparameter is out of range, the error is
-            the `InputError` that `simulate` would raise.
-        mdp: The model to play. By default a small MDP, or a bandit if the agent refuses that.
+        agent: An instance.
+        mdp: The model to play. By default it traces a small MDP and a bandit, less any that the
+            agent's `check` refuses, and plays the first of them.
         episodes: How many to play.
 
     Returns:
-        The JAX operations, if any, that keep `sweep` from compiling the agent into one CPU
-        kernel, which is several times faster. They are no fault.
+        The names of the JAX operations that keep the agent out of the CPU's native loop, which is
+        several times faster. They are no fault, and an empty list means the fast path.
+
+    Raises:
+        AssertionError: The agent breaks the protocol.
+        InputError: It is no agent, a hyperparameter is out of range, or it refuses the models.
+
+    Examples:
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> jl.testing.check_agent(jl.agents.Uniform(), arms)
+        []
     """
     episodes = whole_number("episodes", episodes, least=2)
     if mdp is not None:

@@ -1,21 +1,25 @@
-"""The algorithms, and the protocol for writing another."""
+"""The algorithms, and the protocol for writing another.
+
+An agent is a frozen dataclass of hyperparameters, to give to `simulate` or `sweep`. Its defaults
+are practical values that learn on `RandomLinear()`, and carry no guarantee. All agents assume that
+‖φ‖ ≤ 1. There are S states, A actions, H stages, d features and K episodes, and k counts from 1.
+An agent's *diagnostics* reach every result, and its *internals* if `probe=` names them.
+"""
 
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl.agents.balancing import Balancing
-from jaxlinrl.agents.by_hand import compile_methods
+from jaxlinrl.agents.boundary import compile_methods
 from jaxlinrl.agents.cert_lsvi_ucb import CertLSVIUCB
 from jaxlinrl.agents.ds_oful import DSOFUL
-from jaxlinrl.agents.eleanor import Eleanor
-from jaxlinrl.agents.linucb import LinUCB
+from jaxlinrl.agents.eleanor import Eleanor, LinUCB
 from jaxlinrl.agents.lsvi_leader import LSVILeader
-from jaxlinrl.agents.lsvi_phe import LSVIPHE
 from jaxlinrl.agents.lsvi_ucb import LSVIUCB
 from jaxlinrl.agents.lsvi_ucb_plus import LSVIUCBPlus
 from jaxlinrl.agents.on_regression import RegressionAgent, SelectiveAgent
 from jaxlinrl.agents.phased_elimination import PhasedElimination
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.agents.psrl import PSRL
-from jaxlinrl.agents.randomized_lsvi import RandomizedLSVI
+from jaxlinrl.agents.randomized_lsvi import LSVIPHE, RandomizedLSVI
 from jaxlinrl.agents.rare_lsvi_ucb import RareLSVIUCB
 from jaxlinrl.agents.sup_linucb import SupLinUCB
 from jaxlinrl.agents.ucbvi import UCBVI

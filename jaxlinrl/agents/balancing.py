@@ -1,7 +1,7 @@
 """Regret bound balancing and elimination (Pacchiano, Dann, Gentile and Bartlett 2020)."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,10 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import put, take
 from jaxlinrl._base.numerics import Sum, as_real, at_least, first_max, real
 from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.agents.boundary import prepare_agent
-from jaxlinrl.agents.eleanor import Eleanor
-from jaxlinrl.agents.linucb import LinUCB
+from jaxlinrl.agents.eleanor import Eleanor, EllipsoidAgent, LinUCB
+from jaxlinrl.agents.eleanor import State as LearnerState
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 
 # (c·H)² over the returns' variance. At 1, chance alone retires learners far more often than δ.
@@ -22,7 +23,7 @@ _CAUTION = 1.5
 
 
 class State(NamedTuple):
-    inner: Any  # `[M]`, the learners' own states
+    inner: LearnerState  # `[M]`, the learners' own states
     counts: Array  # `[M]`, n_i
     totals: Sum  # `[M]`, U_i
     active: Array  # `[M]`
@@ -31,13 +32,49 @@ class State(NamedTuple):
 
 class Plan(NamedTuple):
     learner: Array  # i − 1
-    inner: Any  # its plan
+    inner: PyTree  # its plan
 
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class Balancing(Agent):
-    """Copies of LinUCB or ELEANOR, told ζ_i = 2^(1−i)/√d, take turns by the regret they claim."""
+class Balancing(Agent[State, Plan]):
+    """Copies of LinUCB or ELEANOR, told ζ_i = 2^(1−i)/√d, take turns by the regret they claim.
+
+    Regret bound balancing and elimination, after Pacchiano, Dann, Gentile and Bartlett (2020). We
+    had only that paper's abstract and others' code, so this is the definition. It need not be told
+    ζ. After n episodes of its own, learner i of M claims a regret of
+
+        R_i(n) = H·min(n, C₁·d·√n + C₂·ζ_i·√d·n)
+
+    Each episode goes to the active learner with the least claim, and only that one learns from it.
+    With U_i its total reward and w_i = c·H·√(ln(M·ln(n_i)/δ)/n_i), learner i is retired once
+
+        (U_i + R_i(n_i))/n_i + w_i  <  max over active j of (U_j/n_j − w_j)
+
+    A learner with fewer than two episodes takes no part in the test. The diagnostics are
+    `episodes_per_learner` and `active_per_learner` `[M]`. The estimate and the internals are those
+    of the learner whose turn it is, and the internal `turn` is its index from 0.
+
+    Args:
+        base: "LinUCB", "Eleanor", or "auto" for LinUCB if H = 1 and ELEANOR otherwise.
+        learners: M, the number of copies, up to 32.
+        beta: The constant part of their radius. Their other parameters keep their defaults.
+        ridge: λ, their regularisation.
+        root_claim: C₁.
+        linear_claim: C₂.
+        confidence: c. If it is None, c·H is √1.5 times the standard deviation of all returns so
+            far, which suits any noise. That is our choice.
+        delta: δ, in w_i.
+        constraint: ELEANOR's B_t: "ball", "box", "both" or "none".
+
+    Examples:
+        A learner that is told a smaller ζ claims less, and so gets more turns:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.Balancing(learners=3), arms, jax.random.key(0), 100)
+        >>> run.diagnostics["episodes_per_learner"].tolist()
+        ?
+    """
 
     base: str = parameter(
         "auto",
@@ -74,14 +111,14 @@ class Balancing(Agent):
         scatter = Sum.of(as_real(0)) if self.confidence is None else None
         return State(inner, jnp.int32(nothing), Sum.of(nothing), active, scatter)
 
-    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Plan:
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Plan:
         i = first_max(jnp.where(state.active, -self._claims(problem, state.counts), -jnp.inf))[1]
         return Plan(i, self._learner(problem, i).plan(problem, take(state.inner, i), start, key))
 
-    def act(self, problem: Problem, plan: Plan, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: Plan, stage: Index, s: Index) -> Array:
         return self._learner(problem, plan.learner).act(problem, plan.inner, stage, s)
 
-    def estimate(self, problem: Problem, plan: Plan, start: Array) -> Array | None:
+    def estimate(self, problem: Problem, plan: Plan, start: Index) -> Array | None:
         return self._learner(problem, plan.learner).estimate(problem, plan.inner, start)
 
     def update(self, problem: Problem, state: State, plan: Plan, episode: Episode) -> State:
@@ -133,9 +170,8 @@ class Balancing(Agent):
         bias = self.linear_claim * self._zetas(problem) * dim**0.5 * n
         return problem.horizon * jnp.minimum(n, self.root_claim * dim * jnp.sqrt(n) + bias)
 
-    def _learner(self, problem: Problem, i: Any) -> Agent:
-        zeta = take(self._zetas(problem), i)
-        told: dict[str, Any] = {"beta": self.beta, "ridge": self.ridge, "misspecification": zeta}
+    def _learner(self, problem: Problem, i: Index) -> EllipsoidAgent:
+        zeta = cast(float, take(self._zetas(problem), i))
         if self.base == "LinUCB" or (self.base == "auto" and problem.horizon == 1):
-            return prepare_agent(LinUCB(**told))
-        return prepare_agent(Eleanor(**told, constraint=self.constraint))
+            return prepare_agent(LinUCB(self.beta, self.ridge, zeta))
+        return prepare_agent(Eleanor(self.beta, self.ridge, zeta, constraint=self.constraint))

@@ -1,21 +1,29 @@
-"""Checking an agent and normalising its hyperparameters, where it enters the simulator."""
+"""Checking an agent where it enters: the simulator, or a call of its methods outside `jit`."""
 
 import dataclasses
 import functools
-from typing import Any
+import inspect
+import warnings
+from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray
 
-from jaxlinrl._base.errors import InputError
-from jaxlinrl._base.numerics import real
+from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.feature_forms import written_out
+from jaxlinrl._base.numerics import is_traced, real
 from jaxlinrl._base.parameters import check_parameters, kind_of, named_kinds
-from jaxlinrl.agents.protocol import Agent
+from jaxlinrl._base.types import PyTree, Tree, check_shapes
+from jaxlinrl.agents.protocol import Agent, Episode, Problem
 
 _REQUIRED = ("init", "plan", "act", "update")
+_OPTIONAL = ("estimate", "diagnostics", "internals", "healthy", "_actions")
+_LASTING = ("keeps_plan", "first_change", "absorb")
 
 
-def check_agent_type(agent: Any) -> None:
+def check_agent_type(agent: object) -> None:
     """Raise `InputError` unless `agent` is an instance of a class that follows the protocol."""
     if isinstance(agent, type):
         raise InputError(f"{agent.__name__} is a class: pass an instance, {agent.__name__}().")
@@ -33,16 +41,17 @@ def check_agent_type(agent: Any) -> None:
         raise InputError(f"{name} must define both {test} and absorb, or neither.")
 
 
-def prepare_agent(agent: Any) -> Any:
+def prepare_agent(agent: Tree) -> Tree:
     """The agent, checked, with each hyperparameter an array of its field's type.
 
     So `gamma=1` and `gamma=1.0` share a compilation, and `~certify` is a logical not.
     """
     check_agent_type(agent)
-    return _prepared(agent)
+    prepared: Tree = _prepared(agent)
+    return prepared
 
 
-def _prepared(owner: Any) -> Any:
+def _prepared(owner: PyTree) -> PyTree:
     check_parameters(owner)
     changes = {
         field.name: jax.tree.map(
@@ -54,11 +63,11 @@ def _prepared(owner: Any) -> Any:
     return dataclasses.replace(owner, **changes)
 
 
-def _has_fields(node: Any) -> bool:
+def _has_fields(node: object) -> bool:
     return dataclasses.is_dataclass(node) and not jax.tree_util.all_leaves([node])
 
 
-def _convert(field: dataclasses.Field, leaf: Any) -> Any:
+def _convert(field: dataclasses.Field[object], leaf: object) -> object:
     if _has_fields(leaf):
         return _prepared(leaf)
     if isinstance(leaf, str):
@@ -71,7 +80,7 @@ def _convert(field: dataclasses.Field, leaf: Any) -> Any:
     return np.asarray(leaf, dtype)
 
 
-def _dtype(field: dataclasses.Field, leaf: Any) -> Any:
+def _dtype(field: dataclasses.Field[object], leaf: object) -> DTypeLike:
     """The annotation decides. Failing that an array keeps its kind, and a number is a float."""
     if kind := kind_of(field):
         return {bool: np.bool_, int: np.int32}.get(kind, real())
@@ -82,3 +91,78 @@ def _dtype(field: dataclasses.Field, leaf: Any) -> Any:
     if own.kind in "iu" and float not in kinds and (int in kinds or is_array):
         return own if own == np.uint32 else np.int32
     return real()
+
+
+def compile_methods(cls: type[Agent]) -> None:
+    """Make a class's methods check their arguments, and compile once, when called outside `jit`.
+
+    JAX would otherwise compile each loop in a method again at every call.
+    """
+    for name in _REQUIRED + _OPTIONAL + _LASTING:
+        if getattr(cls, name, None) not in (None, getattr(Agent, name, None)):
+            setattr(cls, name, _compiled(cls, getattr(cls, name)))
+
+
+def _compiled(cls: type, method: Callable[..., object]) -> Callable[..., object]:
+    compiled, signature = jax.jit(method), inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(agent: Agent, *arguments: object, **keywords: object) -> object:
+        # A user's subclass may do what cannot be traced.
+        if type(agent) is not cls or is_traced((agent, arguments, keywords)):
+            return method(agent, *arguments, **keywords)
+        given = signature.bind(prepare_agent(agent), *arguments, **keywords).arguments
+        problem = given["problem"]
+        if not isinstance(problem, Problem):
+            raise InputError("problem must come from Problem.of(features, horizon, episodes).")
+        if not problem.tabular:  # which only a run makes
+            return method(agent, *arguments, **keywords)
+        if method.__name__ == "init":
+            _check_problem(agent, problem)
+        sizes = {"start": problem.states, "s": problem.states, "stage": problem.horizon}
+        for name in sizes.keys() & given.keys():
+            if given[name] is not None:
+                given[name] = _indices(name, given[name], sizes[name], "")
+        if "episode" in given:
+            given["episode"] = _observed(agent, problem, given["episode"])
+        return compiled(*given.values())
+
+    call.__doc__ = inspect.getdoc(method)  # which may be a base's
+    return call
+
+
+def _check_problem(agent: Agent, problem: Problem) -> None:
+    agent.check(problem)
+    longest = np.linalg.norm(np.asarray(written_out(problem.stage_features)), axis=-1).max()
+    if not longest < 1.001:
+        warnings.warn(
+            f"The algorithms assume ‖φ‖ ≤ 1, and these features reach {longest:.3g}: "
+            "scale them with envs.normalize_features.",
+            stacklevel=3,
+        )
+
+
+def _indices(name: str, given: ArrayLike, count: int, shape: str) -> NDArray[np.int32]:
+    check_shapes(**{name: (given, shape)})
+    values = np.asarray(given)
+    whole = values.dtype.kind in "iuf" and (values % 1 == 0).all()
+    if not whole or ((values < 0) | (values >= count)).any():
+        raise InputError(f"{name} must be whole and from 0 to {count - 1}, not {values.tolist()}.")
+    return values.astype(np.int32)
+
+
+def _observed(agent: Agent, problem: Problem, episode: Episode) -> Episode:
+    """An episode of lists or arrays, checked."""
+    given, states, actions, rewards = map(np.asarray, episode)
+    number = whole_number("The episode's number", given.tolist(), most=2**31 - 1)
+    if agent._sized_by_budget and number > problem.episodes:
+        raise InputError(
+            f"{type(agent).__name__} has room for the problem's {problem.episodes:,} episodes: "
+            "give Problem.of a larger number."
+        )
+    check_shapes(rewards=(rewards, f"{problem.horizon}"))
+    if not np.isfinite(rewards := rewards.astype(real())).all():
+        raise InputError(f"rewards must be finite, not {rewards.tolist()}.")
+    states = _indices("states", states, problem.states, f"{problem.horizon + 1}")
+    actions = _indices("actions", actions, problem.actions, f"{problem.horizon}")
+    return Episode._make((np.int32(number), states, actions, rewards))

@@ -1,7 +1,7 @@
 """Cert-LSVI-UCB (Zhang, Fan, He and Gu 2024). Line numbers are the poster's."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +33,60 @@ class CertLinUCB(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class CertLSVIUCB(SelectiveAgent):
+class CertLSVIUCB(SelectiveAgent[Decision]):
     """Value iteration with phased elimination, whose certificate rejects inconsistent phases.
 
-    Each stage h and phase l regresses on its own samples C_{h,l}, which are group l − 1. A sample
-    joins the phase at which its state's elimination stopped, unless the certificate failed there.
+    From Zhang, Fan, He and Gu, *Achieving Constant Regret in Linear Markov Decision Processes*
+    (NeurIPS 2024), as its poster prints it. It assumes mean rewards in [0, 1].
+
+    Each stage keeps a ridge regression for each phase l, on that phase's own samples. In a state,
+    Cert-LinUCB (`kernels.cert_linucb`) goes through the phases with the actions that survive:
+
+        V_l = max φᵀw_l
+        V̂_l = min(V_l + 3·2⁻ˡ, V̂_(l−1))        V̌_l = max(V_l − 3·2⁻ˡ, V̌_(l−1))
+
+    The actions within 4·2⁻ˡ of V_l go on. It returns V̂_(l−1) at the first of these exits:
+
+    1. l passes L_k, the least L ≥ 0 with d·4^L ≥ k. It plays the previous phase's best action.
+    2. A survivor has γ_l·‖φ‖ ≥ 2⁻ˡ, in the norm of the phase's Λ⁻¹. It plays the widest.
+    3. The certificate fails: V̌_l > V̂_l. It plays the previous phase's best, and drops the sample.
+
+    Otherwise the sample joins only the phase where the search stopped, which can be L_k + 1, and
+    takes effect in the next episode. The estimate is V̂ of the start state.
+
+    Where the poster is silent or surprising:
+
+    - It omits γ_l. We use `gamma`·g(l)/g(1), where the theorem's
+      g(l) = 5(l + 20 + ⌈log₂(ld)⌉)·dH·√log₂(16·l·dH/δ). The paper's notation sets the base.
+    - It leaves π₀ undefined, which is needed when L_k = 0 or phase 1 fails its certificate. We play
+      phase 1's greedy action.
+    - L_k is found in integers, so that no boundary is misrounded.
+    - Entries of w and Λ⁻¹ go to the nearest multiple of κ_l = 0.01·2⁻⁴ˡ/d, with halves to even. The
+      weights are computed before the inverse is rounded. Rounding can make the inverse indefinite,
+      so a negative squared width counts as 0. A κ_l finer than the float leaves the entry alone.
+    - V̂₀ is H at every stage, as printed. A backup can pass that, so the certificate can fail on an
+      exact model.
+    - V̌₀ is 0, as printed. So on `UniformLinear` a value below −3·2⁻ˡ fails it, whatever ζ is.
+
+    Its diagnostics are `samples_per_phase` `[L]` and `failed_certificates`, summed over stages. Its
+    internals are the last open phase's `weights` `[H, d]` and unrounded `widths` `[H, S, A]`;
+    `phase_weights` `[H, L, d]`, which are NaN until a phase opens; and each decision's `phases` and
+    `certified` `[H, S]`.
+
+    Args:
+        gamma: γ₁, the confidence scale of phase 1.
+        ridge: λ, the regularisation.
+        delta: δ, below ¼. It only shapes γ_l over the phases.
+        certify: False removes exit 3 (line 11), and changes nothing else.
+        rounding: False removes the rounding, and changes nothing else.
+
+    Examples:
+        Its regret stops, once the worse arm is eliminated:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.CertLSVIUCB(), arms, jax.random.key(0), 9000)
+        >>> float(run.regret[-1]), int(run.diagnostics["last_regret_episode"])
+        ?
     """
 
     gamma: float = parameter(0.2, "γ₁, the confidence scale of phase 1", at_least=0)
@@ -51,8 +100,18 @@ class CertLSVIUCB(SelectiveAgent):
     _sized_by_budget: ClassVar = True
 
     @classmethod
-    def theory(cls, dim: int, horizon: int, delta: float = 0.05) -> "CertLSVIUCB":
-        """The theorem's constants: λ = 16, and γ₁ from `kernels.confidence_scales`."""
+    def theory(cls, dim: int, horizon: int, delta: float = 0.05) -> Self:
+        """The agent with its theorem's constants: λ = 16, and γ₁ = g(1), which is in the thousands.
+
+        Args:
+            dim: d, the number of features.
+            horizon: H.
+            delta: δ, the probability with which the theorem may fail, between 0 and ¼.
+
+        Examples:
+            >>> round(jl.agents.CertLSVIUCB.theory(dim=8, horizon=2).gamma)
+            6740
+        """
         check_theory(delta, most_delta=0.25, dim=dim, horizon=horizon)
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             gamma = float(confidence_scales(1, dim, horizon, delta)[0])

@@ -34,8 +34,30 @@ class Selecting(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class DSOFUL(SelectiveAgent):
-    """For bandits: LinUCB that keeps a sample only if its width ‖φ‖_{Σ⁻¹} is at least Γ."""
+class DSOFUL(SelectiveAgent[Selected]):
+    """For bandits: LinUCB that keeps a sample only if its width ‖φ‖_{Σ⁻¹} is at least Γ.
+
+    From Zhang, He, Fan and Gu (2023). With Σ = λI + Σφφᵀ and θ̂ the ridge fit, both over the samples
+    that were kept, it plays the action with the largest
+
+        φᵀθ̂ + β·√(φᵀΣ⁻¹φ)
+
+    The width is taken before the sample is added. The estimate is that largest bound. Its
+    diagnostic is `samples_kept`, and its internals are `weights` `[1, d]` and `widths` `[1, S, A]`.
+
+    Args:
+        beta: β, the radius.
+        ridge: λ, the regularisation.
+        threshold: Γ, the least width of a sample that is kept. At 0 this is `LinUCB`.
+
+    Examples:
+        An arm's width is 1/√(λ + n), so at Γ = ¼ it keeps at most 16 samples of each:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.DSOFUL(threshold=0.25), arms, jax.random.key(0), 100)
+        >>> int(run.diagnostics["samples_kept"])
+        ?
+    """
 
     beta: float = parameter(0.5, "the radius", at_least=0)
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)

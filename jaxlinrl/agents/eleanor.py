@@ -1,7 +1,7 @@
-"""ELEANOR (Zanette, Lazaric, Kochenderfer and Brunskill 2020, Algorithm 1)."""
+"""ELEANOR and LinUCB, which share a radius (Zanette, Lazaric, Kochenderfer and Brunskill 2020)."""
 
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,16 +11,128 @@ from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
-from jaxlinrl.agents.protocol import Episode, Problem
-from jaxlinrl.agents.radius import EllipsoidAgent, State
+from jaxlinrl._base.types import Index, Key
+from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, check_bandit
 from jaxlinrl.kernels import OptimisticPlan
 from jaxlinrl.kernels.optimism.solver import MOST_EFFORT, STARTS, STEPS
+from jaxlinrl.regressions import Choice, Design, Optimistic, Policy, Regression, regression
+
+
+class State(NamedTuple):
+    samples: Regression
+    dims: Array
+    """`[H]`, d_t."""
+    infeasible: Array | None = None
+    """`[]` int32, how many episodes had no feasible plan. LinUCB has none."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EllipsoidAgent(Agent[State, Plan]):
+    """An agent that is optimistic within ‖θ − θ̂‖_Σ ≤ β + theory_scale·(the theorem's) + √k·I."""
+
+    beta: float = parameter(0.5, "the constant part of the radius", at_least=0)
+    ridge: float = parameter(0.1, "λ, the regularisation", above=0)
+    misspecification: float = parameter(0.0, "I, which adds √k·I to the radius", at_least=0)
+    _: dataclasses.KW_ONLY
+    value_bound: float | None = parameter(None, "D, the bound on values; H if unset", above=0)
+    theory_scale: float = parameter(0.0, "adds this multiple of the theorem's radius", at_least=0)
+    reward_noise: float = parameter(0.0, "noise that the theorem's radius allows for", at_least=0)
+    risk: float = parameter(0.05, "δ/2KH in the theorem's radius", above=0, below=1)
+
+    anytime: ClassVar = True
+
+    def init(self, problem: Problem) -> State:
+        dims = problem.stage_dims()
+        design = Design(self.ridge, self._radii(problem, dims, jnp.int32(1)).min())
+        return State(regression(problem, design), dims)
+
+    def healthy(self, problem: Problem, state: State) -> Array:
+        return state.samples.healthy(problem)
+
+    def _by_theorem(self, horizon: int, episodes: int, delta: float) -> Self:
+        check_theory(delta, horizon=horizon, episodes=episodes)
+        risk = delta / (2 * episodes * horizon)
+        return dataclasses.replace(self, beta=0.0, ridge=1.0, theory_scale=1.0, risk=risk)
+
+    def _bound(self, problem: Problem) -> Array:
+        return as_real(problem.horizon if self.value_bound is None else self.value_bound)
+
+    def _radii(self, problem: Problem, dims: Array, episode: Array) -> Array:
+        """`[H]`, √α_tk of eq. 5. The paper's values lie within ±1, and ours within ±D."""
+        k, bound, next_dims = as_real(episode), self._bound(problem), jnp.append(dims[1:], 0)
+        norm = jnp.sqrt(dims)  # R_t, by Assumption 1
+        # √β_tk is eq. 53, with ε′ = 1/(2√k) from eq. 52. Eq. 54 drops a factor 2 from it.
+        volume = dims * jnp.log1p(k / (dims * self.ridge))  # bounds ln det Σ_tk − d_t·ln λ
+        covering = 2 * next_dims * jnp.log1p(4 * jnp.sqrt(next_dims * k))  # of V_{t+1}, by Lemma 4
+        confidence = -2 * jnp.log(self.risk)  # 2·ln(1/δ′), with δ′ = δ/2KH by Lemma 2
+        root_beta = jnp.sqrt(volume + (covering + confidence)) + 1
+        ahead = jnp.where(next_dims > 0, bound, 0)  # the last stage's targets hold no next value
+        noise = (ahead + self.reward_noise) * root_beta  # eq. 5's first term, from eq. 32
+        regularisation = jnp.sqrt(self.ridge) * bound * norm  # its second, √λ·R_t, from eq. 34
+        misspecification = jnp.sqrt(k) * self.misspecification  # its third, √k·I, from eq. 31
+        return self.beta + self.theory_scale * (noise + regularisation) + misspecification
 
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class Eleanor(EllipsoidAgent):
-    """Greedy in linear values whose optimism at the start is maximised over all stages at once."""
+class Eleanor(EllipsoidAgent[OptimisticPlan]):
+    """Greedy in linear values whose optimism at the start is maximised over all stages at once.
+
+    Algorithm 1 of Zanette, Lazaric, Kochenderfer and Brunskill, *Learning Near Optimal Policies
+    with Low Inherent Bellman Error* (ICML 2020). Given the start state s₁, each episode solves the
+    program of Definition 2, approximately, with `kernels.optimistic_plan`:
+
+        maximise    max_a φ₁(s₁, a)ᵀθ̄₁
+        subject to  ‖θ̄_t − θ̂_t‖_Σ ≤ radius_t  and  θ̄_t ∈ B_t,  for t = 1, …, H,
+        where       θ̂_t is the ridge fit to r + max_a φ_(t+1)(s′, a)ᵀθ̄_(t+1).
+
+    It then acts greedily in θ̄. Values stay linear: no state gets a bonus and none is clipped.
+    Rewards may be negative. The estimate is the objective reached. By eq. 5 and 53, in episode k:
+
+        radius_t = beta + theory_scale·ρ_tk + √k·misspecification
+        ρ_tk     = (D·[t < H] + reward_noise)·√β_tk + √λ·D·√d_t
+        √β_tk    = 1 + √(d_t·ln(1 + k/λd_t) + 2d′·ln(1 + 4√(d′k)) + 2·ln(1/risk))
+
+    d_t is the position of a stage's last feature that is not always 0, so pad shorter stages with
+    zeros on the right. d′ is the next stage's, or 0 after the last. Where we depart from the paper:
+
+    - It scales values to ±1. We stay in reward units, with values within ±D.
+    - Eq. 54 loses the factor 2 on the last term of eq. 53, and its ln(k/d) is negative while k < d,
+      so we start from eq. 53. The covering term has the next stage's dimension and norm bound,
+      since it covers that stage's values.
+    - A target's noise is the reward's, and the next value's within ±D. The last stage has no next
+      value, so at H = 1 the radius is Corollary 1's, with `reward_noise` for its unit noise.
+    - Appendix E prints √(kI). Eq. 5 has it right.
+    - With a radius below the theorem's, the ellipsoids can miss B_t. The plan then stays in B_t,
+      and minimises the summed distance to them.
+
+    Its diagnostic `infeasible_share` is the share of episodes in which the solver found no feasible
+    plan. Its internals are `weights` `[H, d]`, which are θ̄, and `widths` `[H, S, A]`.
+
+    Args:
+        beta: The constant part of the radius.
+        ridge: λ, the regularisation.
+        misspecification: I, which adds √k·I to the radius. `jl.ZETA` follows a sweep's ζ. An
+            estimate within H·I of the optimum counts as optimistic.
+        value_bound: D, the bound on values. By default, H.
+        theory_scale: The multiple of the theorem's radius to add.
+        reward_noise: The noise on rewards that the theorem's radius allows for.
+        risk: δ/2KH, in the theorem's radius.
+        constraint: B_t. "ball" is ‖θ‖ ≤ D·√d_t (Assumption 1). "box" is |φᵀθ| ≤ D for every state
+            and action of the stage (eq. 1). "both" is their intersection (Theorem 1). "none" is
+            everything, which at H = 1 is exactly `LinUCB`.
+        starts: The solver's starting points, up to 1,000,000.
+        steps: Its steps from each, up to 1,000,000.
+
+    Examples:
+        Before any sample, it expects as much as its radius allows, which is `beta`/√λ:
+
+        >>> agent = jl.agents.Eleanor(beta=0.5, ridge=4, constraint="none")
+        >>> problem = jl.agents.Problem.of(np.eye(2)[None], horizon=1, episodes=10)
+        >>> plan = agent.plan(problem, agent.init(problem), 0, jax.random.key(0))
+        >>> round(float(plan.value), 4), bool(plan.feasible)
+        (0.25, True)
+    """
 
     constraint: str = parameter(
         "ball",
@@ -47,27 +159,34 @@ class Eleanor(EllipsoidAgent):
         misspecification: float = 0.0,
         reward_noise: float = 0.0,
         value_bound: float | None = None,
-    ) -> "Eleanor":
-        """Theorem 1's constants: λ = 1, both constraints, and the radius of eq. 5 and 53.
+    ) -> Self:
+        """The agent with Theorem 1's constants: λ = 1, both constraints, and the whole of eq. 5.
 
-        The radius grows with k, and reads each stage's d_t from the features.
+        So `beta` is 0, `theory_scale` is 1 and `risk` is δ/2KH. The radius grows with k, and reads
+        each stage's d_t from the features.
+
+        Args:
+            horizon: H.
+            episodes: K.
+            delta: δ, the probability with which the theorem may fail.
+            misspecification: I, the inherent Bellman error.
+            reward_noise: The standard deviation of the noise on rewards.
+            value_bound: D, the bound on values. By default, H.
+
+        Examples:
+            >>> agent = jl.agents.Eleanor.theory(horizon=2, episodes=100, delta=0.1)
+            >>> agent.risk, agent.constraint
+            (0.00025, 'both')
         """
-        check_theory(delta, horizon=horizon, episodes=episodes)
-        return cls(
-            beta=0.0,
-            ridge=1.0,
-            misspecification=misspecification,
-            constraint="both",
-            value_bound=value_bound,
-            theory_scale=1.0,
-            reward_noise=reward_noise,
-            risk=delta / (2 * episodes * horizon),
+        told = cls(
+            misspecification=misspecification, value_bound=value_bound, reward_noise=reward_noise
         )
+        return dataclasses.replace(told, constraint="both")._by_theorem(horizon, episodes, delta)
 
     def init(self, problem: Problem) -> State:
         return super().init(problem)._replace(infeasible=jnp.int32(0))
 
-    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> OptimisticPlan:
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> OptimisticPlan:
         bound, samples = self._bound(problem), state.samples
         radii = self._radii(problem, state.dims, samples.episodes + 1)
         ball = bound * jnp.sqrt(state.dims) if self.constraint in ("ball", "both") else None
@@ -76,21 +195,105 @@ class Eleanor(EllipsoidAgent):
             problem, start, radii, ball=ball, box=box, starts=self.starts, steps=self.steps
         )
 
-    def act(self, problem: Problem, plan: OptimisticPlan, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: OptimisticPlan, stage: Index, s: Index) -> Array:
         return first_max(problem.predict(stage, take(plan.weights, stage), s))[1]  # line 7
 
-    def estimate(self, problem: Problem, plan: OptimisticPlan, start: Array) -> Array:
+    def estimate(self, problem: Problem, plan: OptimisticPlan, start: Index) -> Array:
         return plan.value
 
     def update(
         self, problem: Problem, state: State, plan: OptimisticPlan, episode: Episode
     ) -> State:
+        assert state.infeasible is not None
         infeasible = state.infeasible + jnp.int32(~plan.feasible)
         return State(state.samples.add(problem, episode), state.dims, infeasible)
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
+        assert state.infeasible is not None
         played = jnp.maximum(state.samples.episodes, 1)
         return {"infeasible_share": as_real(state.infeasible) / as_real(played)}
 
     def internals(self, problem: Problem, state: State, plan: OptimisticPlan) -> dict[str, Array]:
         return state.samples.shown(problem) | {"weights": plan.weights}
+
+
+@register_apart
+@dataclasses.dataclass(frozen=True)
+class LinUCB(EllipsoidAgent[Policy[Choice]]):
+    """For bandits: play argmax φᵀθ̂ + (β + √k·I)·‖φ‖_{Σ⁻¹}.
+
+    Corollary 1 of Zanette, Lazaric, Kochenderfer and Brunskill (2020). With Σ = λI + Σφφᵀ and θ̂ the
+    ridge fit to the rewards, round k plays the action with the largest
+
+        φᵀθ̂ + radius·√(φᵀΣ⁻¹φ)
+
+    The radius is `Eleanor`'s at H = 1, and with I = 0 this is the usual LinUCB. The estimate is
+    that largest bound. Its internals are `weights` `[1, d]`, which are θ̂, and `widths` `[1, S, A]`.
+
+    Args:
+        beta: The constant part of the radius.
+        ridge: λ, the regularisation.
+        misspecification: I, which adds √k·I to the radius. `jl.ZETA` follows a sweep's ζ. An
+            estimate within I of the optimum counts as optimistic.
+        value_bound: D, the bound on values. By default, 1.
+        theory_scale: The multiple of the theorem's radius to add.
+        reward_noise: The noise on rewards that the theorem's radius allows for.
+        risk: δ/2K, in the theorem's radius.
+
+    Examples:
+        Told of a misspecification, it goes on trying the worse arm:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> for told in (0.0, 0.2):
+        ...     agent = jl.agents.LinUCB(misspecification=told)
+        ...     print(jl.simulate(agent, arms, jax.random.key(0), 100).regret[-1])
+        ?
+    """
+
+    @classmethod
+    def theory(
+        cls,
+        *,
+        episodes: int,
+        delta: float = 0.05,
+        misspecification: float = 0.0,
+        reward_noise: float = 0.0,
+        value_bound: float | None = None,
+    ) -> Self:
+        """The agent with the corollary's constants, which are those of `Eleanor.theory` at H = 1.
+
+        Args:
+            episodes: K.
+            delta: δ, the probability with which the theorem may fail.
+            misspecification: I, how far mean rewards may be from linear.
+            reward_noise: The standard deviation of the noise on rewards.
+            value_bound: D, the bound on values. By default, 1.
+
+        Examples:
+            >>> agent = jl.agents.LinUCB.theory(episodes=100, delta=0.1)
+            >>> agent.beta, agent.theory_scale, agent.risk
+            (0.0, 1.0, 0.0005)
+        """
+        told = cls(
+            misspecification=misspecification, value_bound=value_bound, reward_noise=reward_noise
+        )
+        return told._by_theorem(1, episodes, delta)
+
+    def check(self, problem: Problem) -> None:
+        check_bandit("LinUCB", problem.horizon)
+
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Policy[Choice]:
+        radius = self._radii(problem, state.dims, state.samples.episodes + 1)[0]
+        return state.samples.value_iteration(problem, Optimistic(radius))
+
+    def act(self, problem: Problem, plan: Policy[Choice], stage: Index, s: Index) -> Array:
+        return plan.decide(problem, 0, s).action
+
+    def estimate(self, problem: Problem, plan: Policy[Choice], start: Index) -> Array:
+        return plan.decide(problem, 0, start).value
+
+    def update(self, problem: Problem, state: State, plan: Policy, episode: Episode) -> State:
+        return state._replace(samples=state.samples.add(problem, episode))
+
+    def internals(self, problem: Problem, state: State, plan: Policy) -> dict[str, Array]:
+        return state.samples.shown(problem)

@@ -34,10 +34,39 @@ class Leading(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class LSVILeader(RegressionAgent):
+class LSVILeader(RegressionAgent[Choice]):
     """LSVI-UCB on N feature maps at once, taking the least of their bounds for each action.
 
-    The model's features are the maps side by side, each as long as the others, divided by √N.
+    Algorithm 1 of Papini, Tirinzoni, Pacchiano, Restelli, Lazaric and Pirotta (2021), with our β_k
+    in place of theirs. It assumes mean rewards in [0, 1]. It keeps a regression for each stage and
+    map j, all on the same samples and targets, and is greedy in
+
+        Q_h = min(H, min_j [φ_jᵀw_j + β_k·√(φ_jᵀΛ_j⁻¹φ_j)])
+
+    Its regret stops if one map is UniSOFT. With one map it plays exactly as `LSVIUCB` does.
+
+    The model's features are the maps side by side, divided by √N so that ‖φ‖ ≤ 1. Pad shorter maps
+    with zeros. `UniSoftPair(both=True)` has this layout, and
+    `envs.with_features(mdp, np.concatenate(maps, -1) / len(maps) ** 0.5)` gives it to any model.
+
+    Its internals are the maps' `weights` side by side `[H, d]`; `leaders` `[H, S, A]`, the map with
+    the least bound; and `widths` `[H, S, A]`, that map's.
+
+    Args:
+        beta: β, the size of the bonus.
+        ridge: λ, the regularisation.
+        growing: Whether to use the anytime schedule β_k = β·√ln(k + 1), and not β.
+        maps: N. The agent cannot tell it from the features.
+
+    Examples:
+        Before any sample each map's bound is β‖φ_j‖/√λ, so the shorter feature's is the estimate:
+
+        >>> features = np.array([[[0.8, 0.5]]]) / 2**0.5  # one action, in two maps with d = 1
+        >>> problem = jl.agents.Problem.of(features, horizon=1, episodes=10)
+        >>> agent = jl.agents.LSVILeader(beta=1, ridge=1, maps=2)
+        >>> plan = agent.plan(problem, agent.init(problem), 0, jax.random.key(0))
+        >>> round(float(agent.estimate(problem, plan, 0)), 4)
+        0.5
     """
 
     beta: float = parameter(1.0, "size of the bonus", at_least=0)
@@ -58,7 +87,6 @@ class LSVILeader(RegressionAgent):
         return Leading(scheduled(self.beta, self.growing, episode), float(problem.horizon))
 
     def internals(self, problem: Problem, state: Regression, plan: Policy) -> dict[str, Array]:
-        """The maps' weights side by side, which map has the least bound, and that map's width."""
         seen, rule = state.shown(problem, plan), self.rule(problem, state.episodes + 1)
         if "widths" not in seen:
             return seen

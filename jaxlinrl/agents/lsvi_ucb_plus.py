@@ -12,6 +12,7 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import rarely, take
 from jaxlinrl._base.numerics import Sum, as_real, at_least, first_max, real
 from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.kernels.induction import later_values, replanned
 from jaxlinrl.regressions import Design, Regression, regression
@@ -33,8 +34,44 @@ class State(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class LSVIUCBPlus(Agent):
-    """LSVI-UCB++: samples weighted by their variance, and bounds that only tighten, but rarely."""
+class LSVIUCBPlus(Agent[State, Plan]):
+    """LSVI-UCB++: samples weighted by their variance, and bounds that only tighten, but rarely.
+
+    After He, Zhao, Zhou and Gu (2023). We had a third party's code and not the paper, so this is
+    the definition. It assumes mean rewards in [0, 1]. A sample has weight 1/σ̄², fixed when it is
+    added. ŵ, w̌ and w̃ are the weighted fits to V(s′), V̌(s′) and V(s′)², and ‖φ‖ is the norm in Λ⁻¹.
+    Q starts at H and Q̌ at 0. Both change only when some stage's det Λ has doubled:
+
+        Q ← min(Q, r̂ + φᵀŵ + β‖φ‖)        Q̌ ← max(Q̌, r̂ + φᵀw̌ − β̄‖φ‖)
+
+        σ̄   = max(√(var + E + D + floor), floor, 2c·√‖φ‖)
+        var = clip(φᵀw̃, 0, H²) − clip(φᵀŵ, 0, H)²
+        E   = min(β̃‖φ‖, H²) + min(2Hβ̄‖φ‖, H²)
+        D   = c·min(4(φᵀŵ − φᵀw̌ + 2β̄‖φ‖), H)
+
+    It is greedy in Q. The paper's agent knows the rewards, and ours fits r̂ with the same weights.
+    At the paper's c = d³H² and floor = H, samples weigh next to nothing.
+
+    Its diagnostic is `replans`. Its internals are `upper` and `lower` `[H, S, A]`, which are Q and
+    Q̌, with `weights` `[H, d]` and `widths` `[H, S, A]`.
+
+    Args:
+        beta: β, the bonus of Q. Keep β/√λ well above H: Q never rises, so an action that is once
+            underestimated stays so.
+        ridge: λ, the regularisation.
+        beta_lower: β̄, the penalty of the pessimistic Q̌.
+        beta_square: β̃, the radius of the fit to V².
+        inflation: c, which stands for d³H².
+        floor: Stands for H, in σ² and as the least σ̄.
+
+    Examples:
+        Q starts at H = 1, and after 100 rounds it is still above the better arm's 0.75:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.LSVIUCBPlus(), arms, jax.random.key(0), 100, True)
+        >>> [round(float(run.history.estimate[k]), 2) for k in (0, -1)]
+        ?
+    """
 
     beta: float = parameter(0.5, "β, the bonus of Q", at_least=0)
     ridge: float = parameter(0.01, "λ, the regularisation", above=0)
@@ -52,13 +89,13 @@ class LSVIUCBPlus(Agent):
         growth = Sum.of(jnp.zeros(problem.horizon, real()))
         return State(regression(problem, Design(self.ridge, self.beta)), growth, plan, jnp.int32(0))
 
-    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Plan:
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Plan:
         return state.plan
 
-    def act(self, problem: Problem, plan: Plan, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: Plan, stage: Index, s: Index) -> Array:
         return take(plan.action, stage, s)
 
-    def estimate(self, problem: Problem, plan: Plan, start: Array) -> Array:
+    def estimate(self, problem: Problem, plan: Plan, start: Index) -> Array:
         return take(plan.values, 0, 0, start)
 
     def update(self, problem: Problem, state: State, plan: Plan, episode: Episode) -> State:

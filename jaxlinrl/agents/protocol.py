@@ -1,6 +1,6 @@
 """What an agent must do."""
 
-from typing import Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from jaxlinrl._base.classes import blank_apart
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.loops import repeat
-from jaxlinrl._base.types import PyTree
+from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.kernels.problem import Episode, NeedsTableError, Problem, SimulatorProblem, columns_of
 
 __all__ = [
@@ -34,76 +34,207 @@ Plan = TypeVar("Plan", default=PyTree)
 class Agent(Generic[State, Plan]):
     """The base of an algorithm: a frozen dataclass of hyperparameters, registered as a pytree.
 
-    `init`, `plan`, `act` and `update` are required; the rest have defaults. All but `check` are
-    pure and written for one run. States and plans are any pytrees of arrays. Stages count from 0.
+    A run calls `init` once. In each episode it then calls `plan`, `act` at every stage, and
+    `update`. Those four are required. All methods but `check` are pure, and written for one run.
+    Stages count from 0, and episodes from 1.
 
-    An agent whose plan often survives an episode may also define this pair, and is then replanned
-    only when it must be. Its plans must ignore `start` and `key`.
+    `Agent[State, Plan]` names the types of its state and its plan. They are any pytrees of arrays,
+    whose shapes and types do not change during a run.
 
-    - `keeps_plan(problem, plan, episode)`: True only if the next episode's plan would be the same.
-    - `absorb(problem, state, plan, episodes, mask)`: the state after `update` with each episode of
-      a stacked block `[B]` whose `mask` is True. All of those keep the plan.
+    An agent whose plan often survives an episode may also define `absorb`, with `keeps_plan` or
+    `first_change`. It is then replanned only when it must be, and its plans must ignore `start`
+    and `key`. `jl.testing.check_agent` tests all of this.
 
-    If that depends on what has added up since the plan was made, define this for `keeps_plan`:
+    Attributes:
+        reward_range: The least and greatest mean reward that the algorithm assumes, or None. Other
+            models are refused.
+        anytime: True if behaviour does not depend on `problem.episodes`, so that a sweep can be
+            extended.
+        uses_start: Must be True if the plan depends on `start`. Judging the final policy then
+            takes a plan for each start.
 
-    - `first_change(problem, state, plan, episodes)`: the index of the first episode of a block
-      `[B]`, played in turn from `state`, after which the plan may differ; B if there is none.
+    Examples:
+        An agent that plays the actions in turn loses 0.5 in every other round here:
+
+        >>> import dataclasses
+        >>> @jax.tree_util.register_dataclass
+        ... @dataclasses.dataclass(frozen=True)
+        ... class InTurn(jl.agents.Agent):
+        ...     def init(self, problem):
+        ...         return jnp.int32(0)
+        ...     def plan(self, problem, state, start, key):
+        ...         return state % problem.actions
+        ...     def act(self, problem, plan, stage, s):
+        ...         return plan
+        ...     def update(self, problem, state, plan, episode):
+        ...         return episode.number
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> float(jl.simulate(InTurn(), arms, jax.random.key(0), 100).regret[-1])
+        25.0
     """
 
     reward_range: ClassVar[tuple[float, float] | None] = None
-    """The mean rewards that the algorithm assumes, if it assumes any."""
     anytime: ClassVar[bool] = False
-    """True if behaviour does not depend on `problem.episodes`, so that runs can be extended."""
     uses_start: ClassVar[bool] = False
-    """True if the plan depends on `start`, so that judging the final policy takes one per start."""
     _sized_by_budget: ClassVar[bool] = False
     """True if the state has no room for more than `problem.episodes`."""
 
     def __new__(cls, *arguments: object, **keywords: object) -> Self:
         return blank_apart(cls)
 
-    def init(self, problem: Problem) -> Any:
-        """The state before episode 1."""
+    def init(self, problem: Problem) -> State:
+        """The state before episode 1.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+        """
         raise NotImplementedError
 
-    def plan(self, problem: Problem, state: Any, start: Array, key: Array) -> Any:
-        """All that `act` needs for an episode from `start`. A random agent draws here."""
+    def plan(self, problem: Problem, state: State, start: PyTree, key: Key) -> Plan:
+        """All that `act` needs for the next episode. A random agent draws here.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: What it has learnt so far.
+            start: The model's state in which the episode starts.
+            key: The agent's own random key for this episode.
+        """
         raise NotImplementedError
 
-    def act(self, problem: Problem, plan: Any, stage: Array, s: Array) -> Array:
-        """The action in state `s`. Exact regret asks for it in states that are not visited too."""
+    def act(self, problem: Problem, plan: Plan, stage: Index, s: PyTree) -> Array:
+        """The plan's action. Exact regret asks for it in states that are not visited too.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            plan: The episode's.
+            stage: From 0 to H − 1.
+            s: The model's state: a number from 0 to S − 1, or a simulator's own pytree.
+
+        Returns:
+            One integer from 0 to A − 1. Any other gives NaN regret, and the run is not `ok`.
+        """
         raise NotImplementedError
 
-    def update(self, problem: Problem, state: Any, plan: Any, episode: Episode) -> Any:
-        """The state after an episode that was played with `plan`."""
+    def update(self, problem: Problem, state: State, plan: Plan, episode: Episode) -> State:
+        """The state after an episode.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: The one from which `plan` was made.
+            plan: The one that was played.
+            episode: What was observed.
+        """
         raise NotImplementedError
 
-    def estimate(self, problem: Problem, plan: Any, start: Array) -> Array | None:
-        """The agent's own value of the start state, or None if it has none."""
+    def estimate(self, problem: Problem, plan: Plan, start: PyTree) -> Array | None:
+        """The agent's own V₁(s₁), which gives `history.estimate` and `optimistic_share`.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            plan: The episode's.
+            start: s₁.
+
+        Returns:
+            One number, or None if the agent has none, which is the default.
+        """
         return None
 
-    def diagnostics(self, problem: Problem, state: Any) -> dict[str, Array]:
-        """Numbers about the finished run, which reach the results under these names."""
+    def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
+        """Arrays about the finished run, which reach the results by name. By default, none.
+
+        In a sweep's dataset, one named `x_per_phase` gets a dimension `phase`.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: The last.
+        """
         return {}
 
-    def internals(self, problem: Problem, state: Any, plan: Any) -> dict[str, Array]:
-        """Arrays that a probe can ask for by name, of a state and the plan made from it."""
+    def internals(self, problem: Problem, state: State, plan: Plan) -> dict[str, Array]:
+        """Arrays that a probe can ask for by name. By default, none.
+
+        `jaxlinrl explain` draws `widths` `[H, S, A]` and `phases` `[H, S]`.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: That after some episode.
+            plan: The one made from it.
+        """
         return {}
 
-    def healthy(self, problem: Problem, state: Any) -> Array:
-        """False if the state's numbers cannot be trusted. By default: whether none is NaN."""
+    def healthy(self, problem: Problem, state: State) -> Array:
+        """Whether the state's numbers can be trusted. By default, whether none is NaN.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: The last.
+
+        Returns:
+            One bool. False makes the run's `ok` False.
+        """
         floats = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.floating)]
         return ~jnp.array([jnp.isnan(leaf).any() for leaf in floats], bool).any()
 
     def check(self, problem: Problem) -> None:
-        """Raise `ValueError` if the problem's sizes do not suit. Arrays may be traced here."""
+        """Refuse a problem whose sizes do not suit. By default, none is refused.
+
+        The problem's arrays may be traced here.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+
+        Raises:
+            ValueError: With the cause and the mend.
+        """
+
+    if TYPE_CHECKING:  # These have no default: having them is what says that a plan can last.
+
+        def keeps_plan(self, problem: Problem, plan: Plan, episode: Episode) -> Array:
+            """One bool, which is True only if the next episode's plan would be the same.
+
+            Args:
+                problem: What the agent knows in advance: the sizes and the features.
+                plan: The one in force.
+                episode: One that was played with it.
+            """
+
+        def first_change(
+            self, problem: Problem, state: State, plan: Plan, episodes: Episode
+        ) -> Array:
+            """In place of `keeps_plan`, where a plan ends once something has added up.
+
+            `update` also gets episodes that keep the plan, so it must make the test itself.
+
+            Args:
+                problem: What the agent knows in advance: the sizes and the features.
+                state: That before the block.
+                plan: The one in force.
+                episodes: A block of them, stacked `[B]`, played in turn.
+
+            Returns:
+                The index of the first after which the plan may differ, or B if there is none.
+                Too small an index only costs time.
+            """
+
+        def absorb(
+            self, problem: Problem, state: State, plan: Plan, episodes: Episode, mask: Array
+        ) -> State:
+            """The state after `update` with each of a block of episodes that keep the plan.
+
+            Args:
+                problem: What the agent knows in advance: the sizes and the features.
+                state: That before the block.
+                plan: The one in force.
+                episodes: The block, stacked `[B]`.
+                mask: `[B]` bool, which of them to take.
+            """
 
     def _heavy_episodes(self, problem: Problem) -> list[int]:
         """Those whose `update` does rare, heavy work. Runs side by side play them together."""
         return []
 
 
-def optional(agent: Any, name: str) -> Any:
+def optional(agent: object, name: str) -> Any:
     """An optional member of an agent, which need not inherit its default from `Agent`."""
     if hasattr(agent, name):
         return getattr(agent, name)
@@ -111,7 +242,7 @@ def optional(agent: Any, name: str) -> Any:
     return default.__get__(agent) if callable(default) else default
 
 
-def stands_for(agent: Any, shortcut: str, method: str) -> bool:
+def stands_for(agent: object, shortcut: str, method: str) -> bool:
     """Whether an agent has a shortcut for its own method, and not for one that it overrides."""
     owners = (vars(cls).keys() & {shortcut, method} for cls in type(agent).__mro__)
     return shortcut in next(filter(None, owners), ())
@@ -126,15 +257,19 @@ def check_bandit(name: str, horizon: int) -> None:
         )
 
 
-def each_keeps(agent: Any, problem: Problem, state: Any, plan: Any, episodes: Episode) -> Array:
+def each_keeps(
+    agent: Agent[State, Plan], problem: Problem, state: State, plan: Plan, episodes: Episode
+) -> Array:
     """`[B]`: whether each episode of a block keeps the plan, if those before it do."""
     if not hasattr(agent, "first_change"):
         return jax.vmap(lambda episode: agent.keeps_plan(problem, plan, episode))(episodes)
-    first = jnp.int32(agent.first_change(problem, state, plan, episodes))
+    first = jnp.asarray(agent.first_change(problem, state, plan, episodes), jnp.int32)
     return jnp.arange(len(episodes.number), dtype=jnp.int32) < first
 
 
-def one_keeps(agent: Any, problem: Problem, state: Any, plan: Any, episode: Episode) -> Array:
+def one_keeps(
+    agent: Agent[State, Plan], problem: Problem, state: State, plan: Plan, episode: Episode
+) -> Array:
     """Whether one episode keeps the plan."""
     if not hasattr(agent, "first_change"):
         return agent.keeps_plan(problem, plan, episode)

@@ -12,6 +12,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage, forward, put, take
 from jaxlinrl._base.numerics import Sum, as_real, first_max, project, real
 from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.kernels.draws import log_gammas, normals
 from jaxlinrl.kernels.induction import backward_induction
@@ -29,8 +30,35 @@ class State(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class PSRL(Agent):
-    """Tabular: each episode, draw a model from the posterior and follow its optimal policy."""
+class PSRL(Agent[State, Choice]):
+    """Tabular: each episode, draw a model from the posterior and follow its optimal policy.
+
+    Posterior sampling for reinforcement learning, from Osband, Russo and Van Roy (2013). It ignores
+    the features. Each state and action has the prior
+
+        transitions ~ Dirichlet(concentration/S)
+        τ ~ Gamma(κ/2, rate κσ²/2)        mean reward ~ N(μ, 1/κτ)
+
+    where τ is the precision of its rewards. The defaults are the paper's prior, as we read its
+    pseudocount. An episode draws S²A numbers for each table of counts. The estimate is the drawn
+    model's value. Its internals are `visits` and `widths` `[H, S, A]`, which are n and 1/√(κ + n).
+
+    Args:
+        concentration: The Dirichlet prior's total.
+        prior_mean: μ, the prior's mean reward.
+        prior_variance: σ², the prior's variance of a reward.
+        pseudocount: κ, how many rewards those two are worth.
+        stages: Whether their counts are "shared" or "separate". "auto" shares them if the model
+            stores one table for all stages, as `RiverSwim` does.
+
+    Examples:
+        It tries the worse arm, which costs 0.5, less and less often:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.PSRL(), arms, jax.random.key(0), 100)
+        >>> float(run.regret[-1])
+        ?
+    """
 
     concentration: float = parameter(1.0, "the Dirichlet prior's total, S·α", above=0)
     prior_mean: float = parameter(1.0, "μ, the prior's mean reward")
@@ -55,7 +83,7 @@ class PSRL(Agent):
         moves = jnp.zeros((*shape, problem.next_states), jnp.int32)
         return State(jnp.zeros(shape, jnp.int32), nothing, nothing, moves)
 
-    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Choice:
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Choice:
         keys, count = jax.random.split(key), self.pseudocount + as_real(state.visits)
         # The normal-gamma posterior: τ ~ Gamma(count/2, rate), and a mean of precision count·τ.
         shift = state.surplus.value / count
@@ -73,10 +101,10 @@ class PSRL(Agent):
 
         return backward_induction(backup, problem.horizon, problem.states)
 
-    def act(self, problem: Problem, plan: Choice, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: Choice, stage: Index, s: Index) -> Array:
         return take(plan.action, stage, s)
 
-    def estimate(self, problem: Problem, plan: Choice, start: Array) -> Array:
+    def estimate(self, problem: Problem, plan: Choice, start: Index) -> Array:
         return take(plan.value, 0, start)
 
     def update(self, problem: Problem, state: State, plan: Choice, episode: Episode) -> State:

@@ -10,22 +10,50 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl._base.parameters import Nominal, parameter
+from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
-from jaxlinrl.regressions import Design, Optimistic, Policy
+from jaxlinrl.regressions import Choice, Design, Optimistic, Policy
 from jaxlinrl.regressions.switching import Growth
 
 
 class State(NamedTuple):
     growth: Growth  # every sample, and how far each det Λ has grown since the plan
-    plan: Policy
+    plan: Policy[Choice]
     shown: dict[str, Array]  # its weights and widths
     replans: Array
 
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class RareLSVIUCB(Agent):
-    """LSVI-UCB that replans only when some stage's det Λ has grown by more than a factor η."""
+class RareLSVIUCB(Agent[State, Policy[Choice]]):
+    """LSVI-UCB that replans only when some stage's det Λ has grown by more than a factor η.
+
+    After Wang, Zhou and Gu (2021). We had only that paper's abstract, so this is the definition. It
+    assumes mean rewards in [0, 1]. It keeps every sample, but makes `LSVIUCB`'s plan again, bonus
+    included, only when at some stage
+
+        det Λ > η·(det Λ at the last plan)
+
+    A tie, which one-hot features meet at η = 2, does not count. Between plans it only counts
+    samples and bounds the determinants, so it is quickest when K is far above the number of plans.
+    On dense features each plan, and each exact test of the determinants, costs O(H·S·A·d²).
+
+    Its diagnostic `replans` is at most dH·ln(1 + K/dλ)/ln η. Its internals are the `weights`
+    `[H, d]` and `widths` `[H, S, A]` of the plan in force.
+
+    Args:
+        beta: β, the size of the bonus.
+        ridge: λ, the regularisation.
+        eta: η, the growth that calls for a plan. At 1 it plays exactly as `LSVIUCB` does.
+
+    Examples:
+        A hundred episodes take few plans:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.RareLSVIUCB(), arms, jax.random.key(0), 100)
+        >>> int(run.diagnostics["replans"])
+        ?
+    """
 
     beta: float = parameter(1.0, "size of the bonus", at_least=0)
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)
@@ -38,13 +66,13 @@ class RareLSVIUCB(Agent):
         growth = Growth.empty(problem, Design(self.ridge, self.beta), self._rule(problem))
         return self._planned(problem, growth, jnp.int32(0))
 
-    def plan(self, problem: Problem, state: State, start: Array, key: Array) -> Policy:
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Policy[Choice]:
         return state.plan
 
-    def act(self, problem: Problem, plan: Policy, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: Policy[Choice], stage: Index, s: Index) -> Array:
         return plan.decide(problem, stage, s).action
 
-    def estimate(self, problem: Problem, plan: Policy, start: Array) -> Array:
+    def estimate(self, problem: Problem, plan: Policy[Choice], start: Index) -> Array:
         return plan.decide(problem, jnp.int32(0), start).value
 
     def first_change(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -59,8 +59,41 @@ class Descent(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class SupLinUCB(SelectiveAgent):
-    """For bandits: elimination through levels of precision 2⁻ˡ, each with its own samples."""
+class SupLinUCB(SelectiveAgent[Stop]):
+    """For bandits: elimination through levels of precision 2⁻ˡ, each with its own samples.
+
+    From Zhang, He, Fan and Gu (2023), as in Algorithm 11 and Theorem 4.5.1 of Zhang's dissertation.
+    It need not be told ζ. Level l has its own regression, and scores u = φᵀθ̂_l + β(l)·‖φ‖_l, where
+    ‖φ‖_l is the norm in its Λ⁻¹. Round k starts at l = 1 with every action:
+
+    1. If a survivor has ‖φ‖_l ≥ 2⁻ˡ, it plays the widest, and stores the sample at that level only.
+    2. Otherwise, if k ≤ 4ˡd, it plays the best u and stores nothing.
+    3. Otherwise it keeps the actions within 3β(l)·2⁻ˡ of the best u, and goes to the next level.
+
+    With B = 1/√λ, the radius is
+
+        β(l) = beta + R·√(2d·ι₂)
+        ι₂   = ln((d·2ˡ + 16B²·8ˡ·ι₁)/dδ)        ι₁ = max(ln(3B·2ˡ), 0)
+
+    The estimate is the best u at the last level read. Its diagnostic `samples_per_phase` `[L]`
+    counts each level's samples. Its internals are the deepest reachable level's `weights` `[1, d]`
+    and `widths` `[1, S, A]`; every level's `phase_weights` `[1, L, d]`; and `phases` `[1, S]`, the
+    level at which each context's search stops.
+
+    Args:
+        beta: The constant part of the radius.
+        ridge: λ, the regularisation.
+        reward_noise: R, the noise on rewards that the radius allows for.
+        delta: δ, in ι₂.
+
+    Examples:
+        Level l takes 4ˡ samples of each arm that reaches it, and the worse stops at the first:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.SupLinUCB(), arms, jax.random.key(0), 100)
+        >>> run.diagnostics["samples_per_phase"].tolist()
+        [8.0, 16.0, 64.0]
+    """
 
     beta: float = parameter(0.1, "the constant part of the radius", at_least=0)
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)
@@ -73,8 +106,19 @@ class SupLinUCB(SelectiveAgent):
     @classmethod
     def theory(
         cls, dim: int, delta: float = 0.05, reward_noise: float = 0.0, norm: float | None = None
-    ) -> "SupLinUCB":
-        """The theorem's constants for ‖θ*‖ ≤ B = `norm`, or √d: λ = B⁻², β = 1 + R·√(2d·ι₂(l))."""
+    ) -> Self:
+        """The agent with the theorem's constants: λ = 1/B², and β(l) = 1 + R·√(2d·ι₂).
+
+        Args:
+            dim: d, the number of features.
+            delta: δ, the probability with which the theorem may fail.
+            reward_noise: R, the standard deviation of the noise on rewards.
+            norm: B, a bound on the norm of the true parameter. By default, √d.
+
+        Examples:
+            >>> jl.agents.SupLinUCB.theory(dim=4, reward_noise=0.1)
+            SupLinUCB(beta=1.0, ridge=0.25, reward_noise=0.1, delta=0.05)
+        """
         check_theory(delta, dim=dim)
         if norm is not None and not 0 < norm < math.inf:
             raise InputError(f"norm bounds ‖θ*‖, so it must be finite and above 0, not {norm!r}.")
@@ -98,7 +142,6 @@ class SupLinUCB(SelectiveAgent):
         return {"samples_per_phase": as_real(state.sizes(problem)[0])}
 
     def internals(self, problem: Problem, state: Regression, plan: Policy) -> dict[str, Array]:
-        """The deepest open level's weights and widths, and where each context's search stops."""
         deepest = jnp.maximum(phase_limit(state.episodes + 1, problem.dim), 1) - 1
         groups = jnp.arange(state.design.groups, dtype=jnp.int32)
         weights = jax.vmap(lambda group: state.weights(problem, plan, group), out_axes=1)(groups)

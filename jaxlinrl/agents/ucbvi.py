@@ -30,8 +30,31 @@ class Hoeffding(NamedTuple):
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class UCBVI(RegressionAgent):
-    """Tabular value iteration that ignores the features: Q = min(r̂ + P̂V + β/√n, H)."""
+class UCBVI(RegressionAgent[Choice]):
+    """Tabular value iteration that ignores the features: Q = min(r̂ + P̂V + β/√n, H).
+
+    After Azar, Osband and Munos (2017). It assumes mean rewards in [0, 1]. With n the visits of a
+    state and action at a stage, and r̂ and P̂ their mean reward and transitions, it is greedy in
+
+        Q_h = min(r̂ + P̂·V_(h+1) + β/√n, H),  or H if n = 0
+
+    The features' misspecification cannot bias it. Unlike the paper's agent it has counts for each
+    stage, it estimates the rewards, β/√n stands in for the bonuses, and Q is not capped by earlier
+    episodes' Q. It stores counts of the transitions that it has met.
+
+    Its internals are `visits` and `widths` `[H, S, A]`, which are n and 1/√n, or 1 if n = 0.
+
+    Args:
+        beta: β, the size of the bonus.
+
+    Examples:
+        After one try, the worse arm's bound is 0.25 + 0.5, and the other's stays above that:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.UCBVI(beta=0.5), arms, jax.random.key(0), 100)
+        >>> float(run.regret[-1])
+        0.5
+    """
 
     beta: float = parameter(0.5, "size of the bonus", at_least=0)
 

@@ -9,6 +9,7 @@ import pytest
 import jaxlinrl as jl
 from jaxlinrl import agents, analysis, envs
 from jaxlinrl.envs.checks import faults_of
+from tests.core.models import case
 from tests.envs.models import draw, tables
 
 KEY = jax.random.key(0)
@@ -26,14 +27,13 @@ def test_rewards_are_linear_in_a_standard_normal_theta_and_are_not_clipped():
     np.testing.assert_allclose(shifts, np.linspace(-1, 1, len(shifts)), atol=0.05)
 
 
-def test_the_experiment_runs_through_a_sweep():
-    players = {
-        "whole": agents.CertLSVIUCB(),
-        "no certificate": agents.CertLSVIUCB(certify=False),
-        "no rounding": agents.CertLSVIUCB(rounding=False),
-        "LSVI-UCB": agents.LSVIUCB(),
-    }
-    results = jl.sweep(players, envs.UniformLinear(), zeta=[0, 0.3, 1], seeds=4, episodes=30)
+ABLATED = jl.grid(agents.CertLSVIUCB(), certify=[True, False], rounding=[True, False])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("player", [ABLATED, case(agents.LSVIUCB(), usual=False)])
+def test_the_experiment_runs_through_a_sweep(player):
+    results = jl.sweep({"it": player}, envs.UniformLinear(), zeta=[0, 0.3, 1], seeds=4, episodes=30)
     assert results["ok"].all()
 
 
@@ -53,9 +53,10 @@ def test_rescaling_keeps_the_model_linear_and_its_gaps():
     np.testing.assert_allclose(tables(raised)[2], rewards - min(rewards.min(), 0), atol=1e-15)
 
 
+@pytest.mark.parametrize("name", ["CertLSVIUCB", "LSVIUCB", "RareLSVIUCB", "LSVILeader"])
 @pytest.mark.usefixtures("x64")
-def test_only_the_published_rewards_are_excused():
-    mdp, assumed = draw(envs.UniformLinear(), 0.3), agents.CertLSVIUCB.reward_range
+def test_only_the_published_rewards_are_excused(name):
+    mdp, assumed = draw(envs.UniformLinear(), 0.3), agents.BUILT_IN[name].reward_range
     assert mdp.stage_rewards.min() < 0
     assert not faults_of(mdp, assumed)
     for changes in (
@@ -65,7 +66,7 @@ def test_only_the_published_rewards_are_excused():
         edited = dataclasses.replace(mdp, **changes)
         assert faults_of(edited, assumed)
         with pytest.raises(jl.InputError, match=r"assumes mean rewards in \[0, 1\]"):
-            jl.simulate(agents.CertLSVIUCB(), edited, KEY, 5)
+            jl.simulate(agents.BUILT_IN[name](), edited, KEY, 5)
 
 
 def test_a_saved_model_keeps_its_published_range(tmp_path):

@@ -1,6 +1,4 @@
-"""Driving an agent from one's own loop, with no model."""
-
-import logging
+"""A built-in agent's methods check what one's own loop gives them."""
 
 import jax
 import numpy as np
@@ -11,24 +9,6 @@ from jaxlinrl.agents import Episode, Problem
 
 pytestmark = pytest.mark.usefixtures("x64")
 KEY = jax.random.key(0)
-
-
-@pytest.mark.parametrize(
-    "agent", [jl.agents.LSVIUCB(), pytest.param(jl.agents.CertLSVIUCB(), marks=pytest.mark.slow)]
-)
-def test_a_loop_of_ones_own_replays_a_run_and_compiles_once(agent, caplog):
-    mdp = jl.envs.RandomLinear()(KEY, 0.1)
-    history = jax.device_get(jl.simulate(agent, mdp, KEY, 40, record=True).history)
-    problem = Problem.of(np.asarray(mdp.features), horizon=2, episodes=40)
-    state, compiled = agent.init(problem), []
-    with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        for k, (states, actions, rewards, *_) in enumerate(zip(*history, strict=True), 1):
-            plan = agent.plan(problem, state, states[0], KEY)
-            assert [agent.act(problem, plan, h, int(states[h])) for h in range(2)] == list(actions)
-            episode = Episode(k, states.tolist(), actions.tolist(), rewards.tolist())
-            state = agent.update(problem, state, plan, episode)
-            compiled.append(caplog.text.count("Compiling"))
-    assert 0 < compiled[1] == compiled[-1]
 
 
 @pytest.mark.parametrize(
@@ -45,3 +25,16 @@ def test_observations_are_checked(episode, message):
     state = agent.init(problem)
     with pytest.raises(jl.InputError, match=message):
         agent.update(problem, state, agent.plan(problem, state, 0, KEY), episode)
+
+
+def test_an_episode_beyond_the_budget_is_refused_where_the_state_has_no_room():
+    problem, late = Problem.of(np.eye(3)[None], 1, 10), Episode(11, [0, 0], [0], [0.5])
+    with pytest.raises(jl.InputError, match="has room for the problem's 10 episodes"):
+        jl.agents.SupLinUCB().update(problem, None, None, late)
+
+
+def test_the_problem_is_checked():
+    with pytest.raises(jl.InputError, match=r"problem must come from Problem\.of"):
+        jl.agents.Uniform().init(np.eye(3))
+    with pytest.warns(UserWarning, match="these features reach 2"):
+        jl.agents.Uniform().init(Problem.of(2 * np.eye(3)[None], 1, 10))

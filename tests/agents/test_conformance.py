@@ -16,7 +16,7 @@ from tests.core.simulators import walk
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", jl.agents.BUILT_IN)
-def test_built_in_agents_conform_and_fit_in_one_kernel(name):
+def test_built_in_agents_conform_and_fit_the_native_loop(name):
     assert check_agent(jl.agents.BUILT_IN[name]()) == []
 
 

@@ -10,13 +10,15 @@ import pytest
 import jaxlinrl as jl
 from bench.solver_quality import reaches, search
 from jaxlinrl.agents import Eleanor
-from tests.core.models import case, random_model
+from tests.agents import runs
+from tests.core.models import case
 from tests.reference.eleanor import Program, theory_radius
 from tests.reference.exact import first_best, regret
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 K, H = 40, 3
+SIZES = 3, 3, H, 3
 
 
 @jax.tree_util.register_dataclass
@@ -25,7 +27,8 @@ class Recording(Eleanor):
     """ELEANOR, with every plan among its diagnostics."""
 
     def init(self, problem):
-        plans = jnp.zeros((K, H, problem.dim)), jnp.zeros(K), jnp.zeros(K, bool)
+        count = problem.episodes
+        plans = jnp.zeros((count, H, problem.dim)), jnp.zeros(count), jnp.zeros(count, bool)
         return super().init(problem), jl.kernels.OptimisticPlan(*plans)
 
     def plan(self, problem, state, start, key):
@@ -42,20 +45,14 @@ class Recording(Eleanor):
         return super().healthy(problem, state[0])
 
 
-@jax.jit
-def _record(agent, mdp, key):
-    run = jl.simulate(agent, mdp, key, K, record=True)
-    return run.ok, run.history, run.diagnostics["plans"], run.diagnostics["infeasible_share"]
-
-
 def replay(agent, mdp, radii, dims=(3, 3, 3), seed=0):
     """Each episode's program and plan, once the run is seen to be greedy in its plans."""
     recording = Recording(**dataclasses.asdict(agent))
-    ok, history, plans, share = jax.device_get(_record(recording, mdp, jax.random.key(seed)))
+    run = runs.record(recording, mdp, K, seed)
+    history, plans = run.history, run.diagnostics["plans"]
     features, bound = np.asarray(mdp.features), agent.value_bound or H
     rewards, transitions = np.asarray(mdp.rewards), np.asarray(mdp.dense_transitions())
-    assert ok
-    assert share == pytest.approx(1 - plans.feasible.mean())
+    assert run.diagnostics["infeasible_share"] == pytest.approx(1 - plans.feasible[:K].mean())
     pairs = []
     for k, (states, actions, _, lost, estimate) in enumerate(zip(*history, strict=True)):
         program = Program(
@@ -80,13 +77,7 @@ def replay(agent, mdp, radii, dims=(3, 3, 3), seed=0):
 
 
 def model(seed, kind):
-    return random_model(seed, 3, 3, H, 3, kind, staged=True, reward_noise=0.1)
-
-
-def remade(mdp, features):
-    """In the shapes that `model` has, so that it needs no new compilation."""
-    options = {"reward_noise": 0.1, "transition_axes": "HSAS", "reward_axes": "HSA"}
-    return jl.envs.from_arrays(features, mdp.dense_transitions(), mdp.rewards, **options)
+    return runs.model(kind, SIZES, seed, noise=0.1)
 
 
 @pytest.mark.slow
@@ -112,6 +103,7 @@ def test_an_empty_feasible_set_is_counted_and_the_plan_stays_within_its_bounds()
     assert search(pairs[10][0], np.random.default_rng(0)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constraint", ["none", "both"])
 def test_stages_that_cannot_raise_the_objective_are_not_perturbed(constraint):
     """Before any data, the first stage's fit does not depend on the later ones."""
@@ -132,7 +124,8 @@ THEORY = Eleanor.theory(horizon=H, episodes=K, delta=0.1, reward_noise=0.1, valu
 @pytest.mark.slow
 def test_radii_and_balls_use_each_stages_own_dimension():
     dims, mdp = (2, 3, 1), model(0, "simplex")
-    mdp = remade(mdp, np.asarray(mdp.features) * (np.arange(3) < np.c_[list(dims)])[:, None, None])
+    used = np.arange(3) < np.c_[list(dims)]
+    mdp = runs.written_out(mdp, stage_features=np.asarray(mdp.features) * used[:, None, None])
     free = dataclasses.replace(THEORY, constraint="none")
     for program, plan in replay(free, mdp, theory_radii(dims), dims)[5:]:
         np.testing.assert_allclose(program.distances(plan.weights), program.radii, rtol=1e-9)
@@ -141,13 +134,13 @@ def test_radii_and_balls_use_each_stages_own_dimension():
     assert np.linalg.norm(plan.weights[0]) == pytest.approx(H * np.sqrt(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1.0, 0.0])
 def test_the_true_parameters_are_feasible_with_the_theorems_radius_and_not_with_none(scale):
     agent, radii = dataclasses.replace(THEORY, theory_scale=scale), theory_radii((3, 3, 3))
     feasible, optimistic = [], []
     for seed in range(10):
-        mdp = jl.envs.RandomLinear(3, 3, H, 3)(jax.random.key(seed), 0)
-        mdp = remade(mdp, mdp.features)
+        mdp = runs.written_out(runs.exact_model(seed, SIZES), reward_noise=np.float64(0.1))
         q = np.asarray(jl.solve(mdp).q)
         rows = np.asarray(mdp.features[0]).reshape(9, 3)
         truth = np.linalg.lstsq(rows, q.reshape(H, 9).T)[0].T
@@ -156,6 +149,11 @@ def test_the_true_parameters_are_feasible_with_the_theorems_radius_and_not_with_
         feasible.append(max(excess) == 0)
         optimistic.append(all(plan.value >= q[0, p.start].max() for p, plan in pairs))
     assert (np.mean(feasible) >= 0.9) == (np.mean(optimistic) >= 0.9) == (scale == 1)
+
+
+@pytest.mark.slow
+def test_the_defaults_learn():
+    runs.assert_learns(Recording(value_bound=H), SIZES)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""LSVI-PHE and PSRL, against their transcriptions in distribution."""
+"""The random agents, against their transcriptions in distribution."""
 
 import jax
 import jax.numpy as jnp
@@ -7,11 +7,11 @@ import pytest
 from scipy import stats
 
 import jaxlinrl as jl
-from jaxlinrl.agents import LSVIPHE, PSRL, Episode, Problem
+from jaxlinrl.agents import LSVIPHE, PSRL, Episode, Problem, RandomizedLSVI
 from jaxlinrl.kernels.draws import log_gammas
 from jaxlinrl.simulation.run import rehearse
 from tests.core.models import random_model
-from tests.reference import lsvi_phe, psrl
+from tests.reference import lsvi_phe, psrl, randomized_lsvi
 
 DRAWS, H, S, A = 4000, 3, 3, 2
 
@@ -41,6 +41,14 @@ def assert_same_law(ours, theirs):
     assert stats.ks_2samp(ours @ mixtures, theirs @ mixtures, method="asymp").pvalue.min() > 1e-5
 
 
+def test_randomized_lsvi_matches_its_transcription_in_distribution(x64):
+    features = np.asarray(random_model(3, S, A, H, 3, "unit-norm", staged=True).features)
+    agent, problem = RandomizedLSVI(sigma=2.0, ridge=0.5), Problem.of(features, H, 12)
+    rng, seen = np.random.default_rng(1), past()
+    theirs = [randomized_lsvi.draw_weights(features, *seen, 2.0, 0.5, rng) for _ in range(DRAWS)]
+    assert_same_law(after_the_past(agent, problem, lambda weights: weights), theirs)
+
+
 @pytest.mark.slow
 def test_phe_matches_its_transcription_in_distribution(x64):
     features = np.asarray(random_model(3, S, A, H, 3, "unit-norm", staged=True).features)
@@ -53,8 +61,8 @@ def test_phe_matches_its_transcription_in_distribution(x64):
         )
 
     values, actions = after_the_past(agent, problem, look)
-    rng = np.random.default_rng(1)
-    q = np.array([lsvi_phe.draw_q(features, *past(), 1.0, 0.5, 3, rng) for _ in range(DRAWS)])
+    rng, seen = np.random.default_rng(1), past()
+    q = np.array([lsvi_phe.draw_q(features, *seen, 1.0, 0.5, 3, rng) for _ in range(DRAWS)])
     assert 0.01 < (q[:, -1] == 1).mean() < 0.99  # the clip matters
     assert_same_law(values, q[:, 0].max(-1))
     assert_same_law(actions, q.argmax(-1))
@@ -96,12 +104,3 @@ def test_psrl_refuses_a_model_that_would_not_fit():
     PSRL().check(Problem(features, features, 5, 1, stationary=True))
     with pytest.raises(jl.InputError, match=r"PSRL's drawn model would need 3\.6 GB"):
         PSRL().check(Problem(features, features, 5, 1))
-
-
-@pytest.mark.slow
-def test_psrl_has_regret_of_the_published_size_on_riverswim():
-    keys = jax.random.split(jax.random.key(0), 20)
-    mdp = jl.envs.RiverSwim()(keys[0], 0)
-    runs = [jl.simulate(PSRL(), mdp, key, 500) for key in keys]
-    assert all(run.ok for run in runs)
-    assert np.mean([run.regret[-1] for run in runs]) == pytest.approx(68.8, rel=0.3)  # Table 1

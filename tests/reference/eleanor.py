@@ -138,7 +138,7 @@ def search_with_scipy(program, rng, starts=30):
             slopes += [-q_slopes, q_slopes]
         return np.concatenate(values), np.concatenate(slopes)
 
-    found = []
+    objectives = []
     for number in range(starts):
         phi = p.features[0, p.start, number % p.features.shape[2]]
         guess = rng.normal(size=(p.horizon, p.dim))
@@ -157,5 +157,5 @@ def search_with_scipy(program, rng, starts=30):
         )
         theta = unroll(result.x)[0]
         if max(p.outside_ellipsoids(theta), p.outside_bounds(theta)) <= 1e-6:
-            found.append(p.objective(theta))
-    return max(found, default=None)
+            objectives.append(p.objective(theta))
+    return max(objectives, default=None)

@@ -22,8 +22,8 @@ from jaxlinrl.agents import (
     RareLSVIUCB,
     SupLinUCB,
 )
-from jaxlinrl.agents.protocol import SimulatorProblem
-from tests.core.models import random_model
+from jaxlinrl.kernels.problem import SimulatorProblem
+from tests.core.models import case, random_model
 from tests.core.simulators import hidden, of_pair, of_state, walk
 from tests.reference import (
     balancing,
@@ -38,8 +38,8 @@ from tests.reference import (
 )
 from tests.reference.eleanor import Program, search_with_scipy
 
-pytestmark = pytest.mark.usefixtures("x64")
-KEY, slow = jax.random.key(1), pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
+KEY = jax.random.key(1)
 CERT = CertLSVIUCB(gamma=0.05)
 NAME = {"ids": lambda x: type(x).__name__ if dataclasses.is_dataclass(x) else str(x)}
 
@@ -64,24 +64,19 @@ def assert_plays_as_table(agent, horizon, blocks, episodes=150):
 @pytest.mark.parametrize(
     ("agent", "horizon", "blocks"),
     [
-        (LSVIUCB(0.3), 3, True),
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [
-                (LSVIUCB(0.3, 1e-6, growing=True), 3, False),
-                (CERT, 3, False),
-                (CERT, 3, True),
-                (CERT, 1, True),
-                (RandomizedLSVI(), 3, False),
-                (RandomizedLSVI(), 3, True),
-                (LinUCB(misspecification=0.02), 1, True),
-                (DSOFUL(threshold=0.3), 1, False),
-                (Eleanor(value_bound=0.5), 1, True),
-                (LSVIPHE(draws=3), 3, True),
-                (RareLSVIUCB(0.3), 3, True),
-                (LSVILeader(0.3, maps=3), 2, False),
-            ]
-        ),
+        case(LSVIUCB(0.3), 3, True, usual=True),
+        case(LSVIUCB(0.3, 1e-6, growing=True), 3, False, usual=False),
+        case(CERT, 3, False, usual=False),
+        case(CERT, 3, True, usual=True),
+        case(CERT, 1, True, usual=False),
+        case(RandomizedLSVI(), 3, False, usual=True),
+        case(RandomizedLSVI(), 3, True, usual=False),
+        case(LinUCB(misspecification=0.02), 1, True, usual=True),
+        case(DSOFUL(threshold=0.3), 1, False, usual=False),
+        case(Eleanor(value_bound=0.5), 1, True, usual=False),
+        case(LSVIPHE(draws=3), 3, True, usual=False),
+        case(RareLSVIUCB(0.3), 3, True, usual=False),
+        case(LSVILeader(0.3, maps=3), 2, False, usual=False),
     ],
     **NAME,
 )
@@ -89,8 +84,9 @@ def test_a_hidden_table_is_played_action_for_action(agent, horizon, blocks):
     assert_plays_as_table(agent, horizon, blocks)
 
 
-@slow
-@pytest.mark.parametrize(("constraint", "blocks"), [("none", True), ("ball", False)])
+@pytest.mark.parametrize(
+    ("constraint", "blocks"), [("none", True), case("ball", False, usual=False)]
+)
 def test_eleanor_plays_a_hidden_table_action_for_action(constraint, blocks):
     assert_plays_as_table(Eleanor(constraint=constraint), 2, blocks, 70)
 
@@ -129,16 +125,15 @@ def transcription(agent, table):
     }[type(agent)]()
 
 
-@slow
 @pytest.mark.parametrize(
     ("agent", "horizon", "features"),
     [
         (LSVIUCB(0.3), 3, of_pair),
         (CERT, 2, of_pair),
-        (CERT, 2, of_state),
+        case(CERT, 2, of_state, usual=False),
         (RareLSVIUCB(0.3), 2, of_pair),
         (LSVILeader(0.3, growing=True, maps=3), 2, of_state),
-        (LinUCB(), 1, of_state),
+        case(LinUCB(), 1, of_state, usual=False),
         (DSOFUL(threshold=0.3), 1, of_state),
         (SupLinUCB(), 1, of_state),
         (Balancing(learners=3), 1, of_state),
@@ -185,7 +180,6 @@ class Recording(Eleanor):
         return super().healthy(problem, state[0])
 
 
-@slow
 def test_eleanor_solves_its_program_on_continuous_states():
     model, agent, rng = walk(2, of_pair), Recording(1.5, 0.5), np.random.default_rng(0)
     run = jax.device_get(jl.simulate(agent, model, KEY, 30, True))
@@ -203,8 +197,9 @@ def test_eleanor_solves_its_program_on_continuous_states():
     assert all(outcomes)
 
 
-@slow
-@pytest.mark.parametrize("agent", [RandomizedLSVI(1.0, 0.5), LSVIPHE(1.0, 0.5, 3)], **NAME)
+@pytest.mark.parametrize(
+    "agent", [case(RandomizedLSVI(1.0, 0.5), usual=False), LSVIPHE(1.0, 0.5, 3)], **NAME
+)
 def test_a_random_agent_matches_its_transcription_in_distribution_on_continuous_states(agent):
     model, rng, draws = walk(3, of_state), np.random.default_rng(0), 2000
     progress = jl.advance(jl.start(agent, model, KEY, 12, True), 12)
