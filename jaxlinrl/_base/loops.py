@@ -4,7 +4,7 @@ Indices are scalars, and are never negative, so they cost less than those of `x[
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,26 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.hints import worthwhile
+from jaxlinrl._base.types import Tree
 
-Tree = TypeVar("Tree")
+Carried = TypeVar("Carried")
 
 _MOST_UNROLLED = 3
 # A constant index into an array up to this size is a plain slice, which stays one under `vmap`.
 _MOST_SLICED = 1024
 
 
-def _corner(array: Array, index: tuple[ArrayLike, ...]) -> list[Any]:
+def _mapped(function: Callable[..., Array], tree: Tree, *rest: object) -> Tree:
+    mapped: Tree = jax.tree.map(function, tree, *rest)
+    return mapped
+
+
+def _number(i: int) -> Array:
+    """A NumPy int32, which stands for a traced one but stays a constant in the program."""
+    return cast(Array, np.int32(i))
+
+
+def _corner(array: Array, index: tuple[ArrayLike, ...]) -> list[ArrayLike]:
     # Unsigned, so that XLA clamps each index at one end only.
     corner = (*index, *[0] * (array.ndim - len(index)))
     return [np.uint32(i) if isinstance(i, int) else jnp.asarray(i, jnp.uint32) for i in corner]
@@ -30,7 +41,7 @@ def _corner(array: Array, index: tuple[ArrayLike, ...]) -> list[Any]:
 def take(tree: Tree, *index: ArrayLike) -> Tree:
     """`leaf[*index]` for each leaf."""
 
-    def read(array: Array, index: tuple[Any, ...] = index) -> Array:
+    def read(array: Array, index: tuple[ArrayLike, ...] = index) -> Array:
         if index and isinstance(index[0], int | np.integer) and array.size <= _MOST_SLICED:
             row = lax.index_in_dim(array, min(int(index[0]), len(array) - 1), keepdims=False)
             return read(row, index[1:]) if index[1:] else row
@@ -41,10 +52,10 @@ def take(tree: Tree, *index: ArrayLike) -> Tree:
         )
         return window.reshape(shape)
 
-    return jax.tree.map(read, tree)
+    return _mapped(read, tree)
 
 
-def put(tree: Tree, value: Any, *index: ArrayLike) -> Tree:
+def put(tree: Tree, value: object, *index: ArrayLike) -> Tree:
     """The tree with `leaf[*index]` replaced by the matching leaf of `value`."""
 
     def write(array: Array, new: Array) -> Array:
@@ -53,7 +64,7 @@ def put(tree: Tree, value: Any, *index: ArrayLike) -> Tree:
             array, window, _corner(array, index), allow_negative_indices=False
         )
 
-    return jax.tree.map(write, tree, value)
+    return _mapped(write, tree, value)
 
 
 def at_stage(array: Array, stage: ArrayLike, *index: ArrayLike) -> Array:
@@ -77,58 +88,65 @@ def gathered(array: Array, indices: Array) -> Array:
 
 def repeat(tree: Tree, *counts: int) -> Tree:
     """Each leaf repeated along new leading axes."""
-    return jax.tree.map(lambda leaf: lax.broadcast(leaf, counts), tree)
+    return _mapped(lambda leaf: lax.broadcast(leaf, counts), tree)
 
 
-def forward(count: int, body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
+def either(condition: Array, tree: Tree, otherwise: Tree) -> Tree:
+    """`jnp.where` on each leaf."""
+    return _mapped(lambda new, old: jnp.where(condition, new, old), tree, otherwise)
+
+
+def forward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
     """`carry = body(i, carry)` for int32 i = 0, …, count − 1."""
     if count <= 1:
-        return body(np.int32(0), carry) if count else carry
+        return body(_number(0), carry) if count else carry
     return lax.scan(
-        lambda pair, _: ((pair[0] + 1, body(*pair)), None), (np.int32(0), carry), length=count
+        lambda pair, _: ((pair[0] + 1, body(*pair)), None), (_number(0), carry), length=count
     )[0][1]
 
 
-def backward(count: int, body: Callable[[Any, Tree], Tree], carry: Tree) -> Tree:
+def backward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
     """`carry = body(i, carry)` for int32 i = count − 1, …, 0."""
     return forward(count, lambda i, carry: body(count - 1 - i, carry), carry)
 
 
 def at_most(
     count: int,
-    needed: Callable[[Any, Tree], Array],
-    body: Callable[[Any, Tree], Tree],
+    needed: Callable[[Array, Tree], Array],
+    body: Callable[[Array, Tree], Tree],
     carry: Tree,
 ) -> Tree:
     """As `forward`, but it may stop once `needed(i, carry)` is False, as later passes are idle."""
     return lax.while_loop(
         lambda pair: worthwhile(needed(*pair), pair[0], count),
         lambda pair: (pair[0] + 1, body(*pair)),
-        (np.int32(0), carry),
+        (_number(0), carry),
     )[1]
 
 
-def each_stage(count: int, function: Callable[[Any], Tree]) -> Tree:
+def each_stage(count: int, function: Callable[[Array], Tree]) -> Tree:
     """`function(i)` for int32 i = 0, …, count − 1, stacked."""
     if count > _MOST_UNROLLED:
         return jax.vmap(function)(jnp.arange(count, dtype=jnp.int32))
     return through_stages(count, lambda _, i: (None, function(i)), None)
 
 
-def through_stages(count: int, step: Callable[[Any, Any], tuple[Any, Tree]], carry: Any) -> Tree:
+def through_stages(
+    count: int, step: Callable[[Carried, Array], tuple[Carried, Tree]], carry: Carried
+) -> Tree:
     """The stacked rows of `carry, row = step(carry, i)`. A short loop is unrolled into scalars."""
     if count > _MOST_UNROLLED:
         return lax.scan(step, carry, jnp.arange(count, dtype=jnp.int32))[1]
     rows = []
     for i in range(count):
-        carry, row = step(carry, np.int32(i))
+        carry, row = step(carry, _number(i))
         rows.append(row)
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *rows)
+    return _mapped(lambda *leaves: jnp.stack(leaves), *rows)
 
 
 def when(condition: ArrayLike, change: Callable[[Tree], Tree], carry: Tree) -> Tree:
     """`change(carry) if condition else carry`. Runs side by side compute both, and choose."""
-    return lax.cond(condition, change, lambda carry: carry, carry)
+    return cast(Tree, lax.cond(condition, change, lambda carry: carry, carry))
 
 
 def rarely(condition: Array, change: Callable[[Tree], Tree], carry: Tree) -> Tree:

@@ -1,15 +1,14 @@
 """Lists of states, and a backward pass that visits only those whose inputs have changed."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import put, take
-
-Tree = TypeVar("Tree")
+from jaxlinrl._base.types import Tree
 
 
 class Queue(NamedTuple):
@@ -26,7 +25,7 @@ class Queue(NamedTuple):
         stamps, lists = jnp.full(states, -1, jnp.int32), jnp.zeros((2, states + 1), jnp.int32)
         return cls(stamps, lists, jnp.int32(0))
 
-    def push(self, stage: Array, s: Array, wanted: Any = True) -> "Queue":
+    def push(self, stage: Array, s: Array, wanted: Array | bool = True) -> "Queue":
         s = kept(s)
         old = take(self.stamps, s)
         fresh = kept(jnp.int32((old != stage) & wanted))
@@ -46,6 +45,7 @@ def propagated(
     """The table after the visits, and how many leading stages are left for a whole pass.
 
     Args:
+        table: The rows of all stages.
         sizes: H and S.
         most: The longest list that is quicker than a whole stage.
         listing: False leaves every stage.

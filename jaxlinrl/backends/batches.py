@@ -3,20 +3,21 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxlinrl._base.classes import Classes
 from jaxlinrl._base.numerics import real, tree_bytes
 from jaxlinrl.backends import devices, engine
 from jaxlinrl.backends.paths import LANES, Settings
-from jaxlinrl.simulation import Carry, Match, Model, Run, Watch, run
+from jaxlinrl.simulation import Agent, Carry, Model, Run, Watch, run
 from jaxlinrl.simulation.programs import edits
 
 # Before compilation, a batch is taken to need this many times its models and states.
@@ -29,17 +30,24 @@ _LEAST_WORK, _WORK_PER_BYTE = 2e9, 500
 class Batch(NamedTuple):
     """What stays fixed in W runs of one type of agent. Leaves are stacked, or shared by all."""
 
-    agents: Any
+    agents: Agent
     keys: Array
     """Each the key that `simulate` would be given."""
     model: tuple[Model, run.Solved | None]
+    """With what `start` found of it, once that has run."""
+
+    def given(self) -> run.Given:
+        return run.Given(self.agents, self.model[0], self.keys)
+
+    def solved(self) -> run.Solved:
+        return cast(run.Solved, self.model[1])
 
 
 class Steps(NamedTuple):
     """The compiled steps at one width."""
 
     start: Callable[[Batch], tuple[run.Solved, Carry]]
-    advance: Callable[[Batch, Carry, Any], Carry]
+    advance: Callable[[Batch, Carry, ArrayLike], Carry]
     """Plays each run up to its own stop `[W]`."""
     result: Callable[[Batch, Carry], Run]
     memory: int
@@ -51,50 +59,47 @@ class BatchProgram:
 
     def __init__(
         self,
-        agent: Any,
+        agent: Agent,
         mdp: Model,
         shared: bool,
         episodes: int,
-        points: tuple,
+        points: tuple[int, ...],
         watch: Watch,
         how: Settings,
     ) -> None:
         reports = np.array(points, np.int32)
 
-        def match(batch: Batch) -> Match:
-            return run.match_up(batch.agents, *batch.model, batch.keys, episodes, reports)  # type: ignore[arg-type]
-
         def start(batch: Batch) -> tuple[run.Solved, Carry]:
-            found = engine.solve_and_check(batch.agents, batch.model[0], how)
-            ready = match(batch._replace(model=(batch.model[0], found)))
-            return found, engine.start(ready, found, False, watch, how)
+            return engine.start(batch.given(), episodes, reports, False, watch, how)
 
-        def advance(batch: Batch, progress: Carry, stop: Array) -> Carry:
-            return engine.advance(match(batch), progress, stop, False, watch, how)
+        def advance(batch: Batch, carry: Carry, stop: Array) -> Carry:
+            match = batch.given().match(batch.solved(), episodes, reports)
+            return engine.advance(match, carry, stop, False, watch, how)
 
-        def result(batch: Batch, progress: Carry) -> Run:
-            return engine.result(match(batch), batch.model[1], progress, how)  # type: ignore[arg-type]
+        def result(batch: Batch, carry: Carry) -> Run:
+            match = batch.given().match(batch.solved(), episodes, reports)
+            return engine.result(match, batch.solved(), carry, how)
 
         self._one = Batch(agent, jax.eval_shape(jax.random.key, 0), (mdp, None))
         self._split = Batch(True, True, not shared)  # type: ignore[arg-type]
         self._functions = jax.jit(start), advance, result
-        self._found, self._progress = jax.eval_shape(self._functions[0], self._one)
+        solved, self._carry = jax.eval_shape(self._functions[0], self._one)
+        self._solved = self._one._replace(model=(mdp, solved))
         self._even, self._episodes = not run.has_events(agent, mdp), episodes
         self._steps: dict[int, Steps] = {}
         self._compiling = threading.Lock()
-        self.state_bytes, model_bytes = tree_bytes(self._progress), tree_bytes((mdp, self._found))
-        self.probed = dict(self._progress.probed or {})
+        self.state_bytes, model_bytes = tree_bytes(self._carry), tree_bytes((mdp, solved))
+        self.probed = dict(self._carry.probed or {})
         """The shapes of the diagnostics that have a value at each report point."""
         if run.regret_kind(mdp) != "exact":
-            self.probed["returns"] = self._progress.tally.curve
+            self.probed["returns"] = self._carry.tally.curve
         self._bytes = (
             (model_bytes, self.state_bytes) if shared else (0, model_bytes + self.state_bytes)
         )
 
-    def diagnostics(self) -> dict[str, Any]:
+    def diagnostics(self) -> dict[str, jax.ShapeDtypeStruct]:
         """The shapes of one run's, with its probes'."""
-        batch = self._one._replace(model=(self._one.model[0], self._found))
-        return jax.eval_shape(self._functions[2], batch, self._progress).diagnostics
+        return dict(jax.eval_shape(self._functions[2], self._solved, self._carry).diagnostics)
 
     def least_bytes(self, width: int) -> int:
         """About what a batch needs, from its arrays' shapes alone."""
@@ -127,39 +132,39 @@ class BatchProgram:
         return self._steps[width]
 
     def _compile(self, width: int) -> Steps:
-        def stacked(split: bool, tree: Any) -> Any:
+        def stacked(split: bool, tree: object) -> object:
             place = devices.sharding(split)
             lead = (width,) * split
             return jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct(lead + x.shape, x.dtype, sharding=place), tree
             )
 
-        def lower(function: Callable, results: Any, *arguments: Any) -> Any:
+        def compiled(
+            function: Callable[..., object], results: object, *arguments: object
+        ) -> Future[jax.stages.Compiled]:
             split = (self._split, True, True)[: len(arguments)]
             axes = jax.tree.map(lambda each: 0 if each else None, (split, results))
             whole = devices.over_devices(jax.vmap(function, *axes), split, results, width)
-            return whole.lower(*jax.tree.map(stacked, split, arguments))
+            return pool.submit(whole.lower(*jax.tree.map(stacked, split, arguments)).compile)
 
-        start, advance, result = self._functions
-        batch = self._one._replace(model=(self._one.model[0], self._found))
+        (start, advance, result), midway = self._functions, (self._solved, self._carry)
         with ThreadPoolExecutor() as pool:  # XLA compiles one while JAX lowers the next
-            compile_ = lambda *parts: pool.submit(lower(*parts).compile)  # noqa: E731
-            futures = [
-                compile_(advance, True, batch, self._progress, jax.ShapeDtypeStruct((), jnp.int32)),
-                compile_(result, True, batch, self._progress),
-                compile_(start, (self._split.model, True), self._one),
-            ]
-        advance, result, start = (future.result() for future in futures)
-        sizes = (step.memory_analysis() for step in (start, advance, result))  # type: ignore[attr-defined]
-        memory = max(
-            each.argument_size_in_bytes + each.output_size_in_bytes + each.temp_size_in_bytes
-            for each in sizes
-        )
-        return Steps(start, advance, result, memory * jax.local_device_count())
+            advancing = compiled(advance, True, *midway, jax.ShapeDtypeStruct((), jnp.int32))
+            judging = compiled(result, True, *midway)
+            starting = compiled(start, (self._split.model, True), self._one)
+        steps = starting.result(), advancing.result(), judging.result()
+        return Steps(*steps, max(map(_bytes_needed, steps)) * jax.local_device_count())
+
+
+def _bytes_needed(step: jax.stages.Compiled) -> int:
+    sizes = step.memory_analysis()
+    return sum(getattr(sizes, f"{part}_size_in_bytes") for part in ("argument", "output", "temp"))
 
 
 @functools.lru_cache(maxsize=64)
-def _program(structure: Any, leaves: tuple, keys: tuple, *options: Any) -> BatchProgram:
+def _program(
+    structure: jax.tree_util.PyTreeDef, leaves: tuple[object, ...], keys: Hashable, *options: Any
+) -> BatchProgram:
     """`keys` only tell entries of the cache apart."""
     return BatchProgram(*structure.unflatten(leaves), *options)
 
@@ -168,7 +173,7 @@ _building = threading.Lock()
 
 
 def batch_program(
-    shapes: tuple[Any, Model], shared: bool, episodes: int, points: np.ndarray, watch: Watch
+    shapes: tuple[Agent, Model], shared: bool, episodes: int, points: np.ndarray, watch: Watch
 ) -> BatchProgram:
     """The program for the shapes of one prepared agent and one model. Equal ones share code."""
     leaves, structure = jax.tree.flatten(shapes)

@@ -1,7 +1,7 @@
 """What this process can compute on: its devices, threads and free memory."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -30,7 +30,8 @@ def free_bytes() -> float:
     if on_cpu():
         return free_host_bytes()
     stats = [device.memory_stats() or {} for device in jax.local_devices()]
-    return len(stats) * min(s.get("bytes_limit", 4e9) - s.get("bytes_in_use", 0) for s in stats)
+    free = (float(each.get("bytes_limit", 4e9) - each.get("bytes_in_use", 0)) for each in stats)
+    return len(stats) * min(free)
 
 
 def batch_bytes(shared: int = 0) -> float:
@@ -47,19 +48,30 @@ def fit(width: int) -> int:
     return math.ceil(max(width, 1) / jax.local_device_count()) * jax.local_device_count()
 
 
-def sharding(split: bool = True) -> Any:
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), ("runs",))
+
+
+def _spec(split: bool) -> PartitionSpec:
+    return PartitionSpec("runs") if split else PartitionSpec()
+
+
+def sharding(split: bool = True) -> NamedSharding | None:
     """Where an array lies: split between the local devices by its first axis, or on each."""
-    if jax.local_device_count() == 1:
-        return None
-    mesh = Mesh(np.array(jax.local_devices()), ("runs",))
-    return NamedSharding(mesh, PartitionSpec("runs") if split else PartitionSpec())
+    return NamedSharding(_mesh(), _spec(split)) if jax.local_device_count() > 1 else None
 
 
-def over_devices(function: Any, split: Any, results_split: Any = True, width: int = 1) -> Any:
-    """`function` under `jit`, with each device on its part of the arguments that are `split`."""
+def over_devices(
+    function: Callable[..., object], split: object, results_split: object = True, width: int = 1
+) -> jax.stages.Wrapped:
+    """`function` under `jit`, with each device on its part of the arguments that are `split`.
+
+    `split` and `results_split` are prefixes of those pytrees, with booleans for leaves.
+    """
     if jax.local_device_count() > 1:
-        specs = jax.tree.map(lambda each: sharding(each).spec, (split, results_split))
+        ins, outs = jax.tree.map(_spec, (split, results_split))
         # Unchecked, so that each device's loops end when its own runs do.
-        split_by: Any = {"in_specs": specs[0], "out_specs": specs[1], "check_vma": False}
-        function = jax.shard_map(function, mesh=sharding().mesh, **split_by)
+        function = jax.shard_map(
+            function, mesh=_mesh(), in_specs=ins, out_specs=outs, check_vma=False
+        )
     return jax.jit(function, compiler_options=batch_options(width))

@@ -2,74 +2,101 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import jax
-from jax.extend.core import Literal
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-Rule = Callable[[Any], Callable | None]
-"""From an equation to a function of its operands that replaces it, or None to keep it."""
+from jaxlinrl._base.hints import Hint, hint_of
 
+Program: TypeAlias = Jaxpr | ClosedJaxpr
+Variable: TypeAlias = Var | Literal
+Flat: TypeAlias = Callable[..., list[Array]]
+"""A function from arrays to a list of arrays."""
+Replacement: TypeAlias = Callable[..., Array | list[Array]]
+"""A function from an equation's operands to its results."""
+Rewrite: TypeAlias = Callable[[JaxprEqn], Replacement | None]
+"""Gives what replaces an equation, or None to keep it."""
 
-def shapes(variables: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-    """What to trace a replacement with."""
-    return [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in variables]
-
-
-def size(variable: Any) -> int:
-    return math.prod(variable.aval.shape)
-
-
-def opened(jaxpr: Any) -> Any:
-    """A jaxpr without its constants' values."""
-    return getattr(jaxpr, "jaxpr", jaxpr)
+CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
 
-def evaluate(jaxpr: Any, *operands: Any) -> list[Any]:
-    return jax.core.eval_jaxpr(opened(jaxpr), getattr(jaxpr, "consts", ()), *operands)
+def aval(variable: Variable) -> jax.core.ShapedArray:
+    """A variable's shape and type."""
+    return cast(jax.core.ShapedArray, variable.aval)
 
 
-def inner(equation: Any) -> list[Any]:
+def size(variable: Variable) -> int:
+    return math.prod(aval(variable).shape)
+
+
+def traced(function: Replacement, equation: JaxprEqn) -> ClosedJaxpr:
+    """The program of a function of an equation's operands."""
+    shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in map(aval, equation.invars))
+    return jax.make_jaxpr(function)(*shapes)
+
+
+def bare(program: Program) -> Jaxpr:
+    """A program without its constants' values."""
+    return cast(Jaxpr, getattr(program, "jaxpr", program))
+
+
+def evaluate(program: Program, *operands: Array) -> list[Array]:
+    return jax.core.eval_jaxpr(bare(program), getattr(program, "consts", ()), *operands)
+
+
+def bind(equation: JaxprEqn, *operands: Array) -> list[Array]:
+    """The equation's results for these operands."""
+    primitive = equation.primitive
+    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(results) if primitive.multiple_results else [results]
+
+
+def inner(equation: JaxprEqn) -> list[Program]:
     """The programs that an equation holds: loop bodies, branches and callees."""
     values = equation.params.get("branches", equation.params.values())
-    return [value for value in values if hasattr(value, "eqns")]
+    return [value for value in values if isinstance(value, Program)]
 
 
-def equations(jaxpr: Any, but: str = "") -> Iterator[Any]:
-    """Every equation, at any depth, `but` for those inside functions of one name."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for program in inner(equation) if equation.params.get("name") != but else ():
-            yield from equations(program, but)
+def equations(program: Program, seldom: bool = True) -> Iterator[JaxprEqn]:
+    """Every equation, at any depth. Work that is marked as rare counts only with `seldom`."""
+    if seldom or Hint.SELDOM not in map(hint_of, program.eqns):
+        for equation in program.eqns:
+            yield equation
+            for each in inner(equation):
+                yield from equations(each, seldom)
 
 
-def scan_counts(equation: Any) -> tuple[int, int]:
-    """How many of a scan's operands are constants, and how many are its carry."""
-    body = opened(equation.params["jaxpr"])
+def loop_parts(equation: JaxprEqn) -> tuple[Program, int, int, int]:
+    """A loop's body, where the carry starts among the loop's operands and the body's, its size."""
+    if equation.primitive.name == "while":
+        tests, fixed = equation.params["cond_nconsts"], equation.params["body_nconsts"]
+        return equation.params["body_jaxpr"], tests + fixed, fixed, len(equation.outvars)
 
-    def whole(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
+    def unstacked(outside: Sequence[Variable], inside: Sequence[Variable]) -> int:
+        return sum(aval(a).ndim == aval(b).ndim for a, b in zip(outside, inside, strict=True))
 
-    carried = whole(equation.outvars, body.outvars)
-    return whole(equation.invars, body.invars) - carried, carried
+    body = equation.params["jaxpr"]
+    carried = unstacked(equation.outvars, bare(body).outvars)
+    fixed = unstacked(equation.invars, bare(body).invars) - carried
+    return body, fixed, fixed, carried
 
 
-def passed_on(jaxpr: Any) -> list[int | None]:
+def passed_on(program: Program) -> list[int | None]:
     """For each result, which operand it merely is."""
-    jaxpr = opened(jaxpr)
-    places = {variable: place for place, variable in enumerate(jaxpr.invars)}
-    return [None if isinstance(v, Literal) else places.get(v) for v in jaxpr.outvars]
+    places = {id(variable): place for place, variable in enumerate(bare(program).invars)}
+    return [places.get(id(variable)) for variable in bare(program).outvars]
 
 
-def idle_places(equation: Any) -> list[int] | None:
+def idle_places(equation: JaxprEqn) -> list[int] | None:
     """If a `cond` either acts or leaves some of its operands as they are: which those are."""
     branches = equation.params["branches"]
-    places: Any = passed_on(branches[0])
-    idles = len(branches) == 2 and None not in places and len(set(places)) == len(places)
-    return places if idles else None
+    places = [place for place in passed_on(branches[0]) if place is not None]
+    return places if len(branches) == 2 and len(set(places)) == len(equation.outvars) else None
 
 
-def rewritten(jaxpr: Any, rules: dict[str, Rule], again: bool = True) -> Any:
+def rewritten(program: Program, rules: dict[str, Rewrite], again: bool = True) -> ClosedJaxpr:
     """The program with its equations replaced, at any depth, by the rules for their primitives.
 
     With `again`, the rules apply to what they make too.
@@ -78,16 +105,16 @@ def rewritten(jaxpr: Any, rules: dict[str, Rule], again: bool = True) -> Any:
     def visit(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(visit, value))
-        if not hasattr(value, "eqns"):
+        if not isinstance(value, Program):
             return value
-        if opened(value) is not value:
-            return value.map_jaxpr(visit)
+        if bare(value) is not value:
+            return cast(ClosedJaxpr, value).map_jaxpr(visit)
         return value.replace(eqns=[replace(equation) for equation in value.eqns])
 
-    def replace(equation: Any) -> Any:
+    def replace(equation: JaxprEqn) -> object:
         rule = rules.get(equation.primitive.name)
-        if function := rule and rule(equation):
-            (call,) = jax.make_jaxpr(jax.jit(function))(*shapes(equation.invars)).eqns
+        if rule and (function := rule(equation)):
+            (call,) = traced(jax.jit(function), equation).eqns
             equation = call.replace(
                 invars=equation.invars, outvars=equation.outvars, source_info=equation.source_info
             )
@@ -95,4 +122,4 @@ def rewritten(jaxpr: Any, rules: dict[str, Rule], again: bool = True) -> Any:
                 return equation
         return equation.replace(params={name: visit(v) for name, v in equation.params.items()})
 
-    return visit(jaxpr)
+    return cast(ClosedJaxpr, visit(program))

@@ -9,67 +9,54 @@ that they are never copied.
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Literal
+from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn, Literal
 
-from jaxlinrl._base.hints import kept
+from jaxlinrl._base.hints import Hint, hint_of, kept
 from jaxlinrl._base.loops import rarely
-from jaxlinrl.backends import lane_rules, plain_loops
-from jaxlinrl.backends.jaxprs import idle_places, inner, opened, passed_on, scan_counts, shapes
-from jaxlinrl.backends.lane_indexing import Value, widen
+from jaxlinrl.backends import jaxprs, lane_rules, plain_loops
+from jaxlinrl.backends.jaxprs import CALLS, Program, aval, bare, bind, inner, loop_parts
+from jaxlinrl.backends.lane_rules import Value, widen
 
-CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
-
-# The functions of `_base.hints` whose result all lanes share.
-_SHARED = ("least_among_runs", "or_more", "reorders", "worthwhile")
 # Each pass of a loop costs a GPU several launches, and keeps it from fusing one with the next.
 _MOST_UNROLLED = 4
 
 
-def _carry_offsets(equation: Any) -> tuple[Any, int, int, int]:
-    """A loop's body, where the carry starts among the loop's operands and the body's, its size."""
-    if equation.primitive.name == "scan":
-        constants, carried = scan_counts(equation)
-        return equation.params["jaxpr"], constants, constants, carried
-    tests, constants = equation.params["cond_nconsts"], equation.params["body_nconsts"]
-    return equation.params["body_jaxpr"], tests + constants, constants, len(equation.outvars)
-
-
-def _origin(jaxpr: Any, result: int) -> tuple[int | None, list[Any]]:
+def _origin(jaxpr: Program, result: int) -> tuple[int | None, list[JaxprEqn]]:
     """The operand that a result is but for writes into it, if there is one, and those writes."""
-    jaxpr, writes = opened(jaxpr), []
-    found: list[tuple[int | None, list[Any]]]
+    jaxpr, writes = bare(jaxpr), []
+    origins: list[tuple[int | None, list[JaxprEqn]]]
     variable = jaxpr.outvars[result]
     for equation in reversed(jaxpr.eqns):
-        if not any(variable is out for out in equation.outvars):
+        if isinstance(variable, Literal) or variable not in equation.outvars:
             continue
         name, place = equation.primitive.name, equation.outvars.index(variable)
         if name in lane_rules.WRITES:
-            found, source = [(0, [equation])], 0
+            origins, source = [(0, [equation])], 0
         elif name in ("scan", "while"):
-            body, outside, inside, carried = _carry_offsets(equation)
-            found, source = [_origin(body, place)], outside + place
-            if place >= carried or found[0][0] != inside + place:
+            body, outside, inside, carried = loop_parts(equation)
+            origins, source = [_origin(body, place)], outside + place
+            if place >= carried or origins[0][0] != inside + place:
                 return None, []
         elif name in (*CALLS, "cond"):
-            found = [_origin(program, place) for program in inner(equation)]
-            if found[0][0] is None or any(each[0] != found[0][0] for each in found):
+            origins = [_origin(program, place) for program in inner(equation)]
+            if origins[0][0] is None or any(each[0] != origins[0][0] for each in origins):
                 return None, []
-            source = found[0][0] + (name == "cond")
+            source = origins[0][0] + (name == "cond")
         else:
             return None, []
         variable = equation.invars[source]
-        writes += [write for _, each in found for write in each]
+        writes += [write for _, each in origins for write in each]
     return next((i for i, v in enumerate(jaxpr.invars) if v is variable), None), writes
 
 
-def _varying(jaxpr: Any, operands: Sequence[bool]) -> list[bool]:
+def _varying(jaxpr: Program, operands: Sequence[bool]) -> list[bool]:
     """Which results differ between lanes, given which operands do."""
-    jaxpr = opened(jaxpr)
+    jaxpr = bare(jaxpr)
     marked = {id(v) for v, varies in zip(jaxpr.invars, operands, strict=True) if varies}
     for equation in jaxpr.eqns:
         flags = [id(v) in marked for v in equation.invars]
@@ -79,15 +66,15 @@ def _varying(jaxpr: Any, operands: Sequence[bool]) -> list[bool]:
     return [id(v) in marked for v in jaxpr.outvars]
 
 
-def _results_vary(equation: Any, flags: list[bool]) -> list[bool]:
+def _results_vary(equation: JaxprEqn, flags: list[bool]) -> list[bool]:
     name, everything = equation.primitive.name, [True] * len(equation.outvars)
-    if equation.params.get("name") in _SHARED:
-        return [False]
+    if hint := hint_of(equation):
+        return [hint is Hint.KEPT]
     if name in CALLS:
         return _varying(inner(equation)[0], flags)
     if name not in ("scan", "while"):
         return everything
-    body, outside, inside, carried = _carry_offsets(equation)
+    body, outside, inside, carried = loop_parts(equation)
     fixed, carry = flags[outside - inside : outside], flags[outside : outside + carried]
     while True:
         results = _varying(body, [*fixed, *carry, *flags[outside + carried :]])
@@ -97,7 +84,7 @@ def _results_vary(equation: Any, flags: list[bool]) -> list[bool]:
         carry = grown
     if name == "while":
         tested = _varying(equation.params["cond_jaxpr"], flags[: outside - inside] + carry)[0]
-        moving = [place != inside + i for i, place in enumerate(passed_on(body))]
+        moving = [place != inside + i for i, place in enumerate(jaxprs.passed_on(body))]
         return [varies or (tested and moves) for varies, moves in zip(carry, moving, strict=True)]
     return carry + results[carried:]
 
@@ -114,17 +101,17 @@ class Lanes:
     masks: dict[int, Array] = dataclasses.field(default_factory=dict)
     """For writes that must spare some lanes, by their equations' ids: the lanes to write."""
 
-    def run(self, jaxpr: Any, operands: Sequence[Value]) -> list[Value]:
+    def run(self, jaxpr: Program, operands: Sequence[Value]) -> list[Value]:
         constants = [Value(constant, False) for constant in getattr(jaxpr, "consts", ())]
-        jaxpr = opened(jaxpr)
+        jaxpr = bare(jaxpr)
         values = dict(zip(jaxpr.invars, operands, strict=True))
         values |= zip(jaxpr.constvars, constants, strict=True)
 
-        def read(variable: Any) -> Value:
+        def read(variable: jaxprs.Variable) -> Value:
             return Value(variable.val, False) if isinstance(variable, Literal) else values[variable]
 
         for equation in jaxpr.eqns:
-            with lane_rules.at_source(equation):
+            with source_info_util.user_context(equation.source_info.traceback):  # for profiles
                 results = self._apply(equation, [read(v) for v in equation.invars])
             values |= zip(equation.outvars, results, strict=True)
         return [read(variable) for variable in jaxpr.outvars]
@@ -133,17 +120,13 @@ class Lanes:
         """A value's array, with lanes if it `varies`."""
         return widen(value, self.count) if varies else value.array
 
-    def _apply(self, equation: Any, operands: list[Value]) -> list[Value]:
+    def _apply(self, equation: JaxprEqn, operands: list[Value]) -> list[Value]:
         name, flags = equation.primitive.name, [operand.varies for operand in operands]
         if not any(flags):
-            results = lane_rules.bind(equation, *(operand.array for operand in operands))
+            results = bind(equation, *(operand.array for operand in operands))
             return [Value(result, False) for result in results]
-        if equation.params.get("name") in _SHARED:
-            return [
-                Value(self._shared(equation.params["name"], *(x.array for x in operands)), False)
-            ]
-        if equation.params.get("name") == "kept" and self.cpu:
-            return [Value(kept(operands[0].array), True)]
+        if hint_of(equation):
+            return [self._hinted(equation, operands[0].array)]
         if name in CALLS:
             return self.run(inner(equation)[0], operands)
         if name == "dot_general":
@@ -159,30 +142,34 @@ class Lanes:
             Value(x, True) for x in lane_rules.apply(equation, operands, self.count, mask, self.cpu)
         ]
 
-    def _product(self, equation: Any, operands: list[Value]) -> Value:
+    def _product(self, equation: JaxprEqn, operands: list[Value]) -> Value:
         flags = [operand.varies for operand in operands]
         if not plain_loops.shares_matrix(equation, flags):
             if short := plain_loops.short_product(equation):
-                return self.run(jax.make_jaxpr(short)(*shapes(equation.invars)), operands)[0]
+                return self.run(jaxprs.traced(short, equation), operands)[0]
             return Value(lane_rules.apply(equation, operands, self.count, None, self.cpu)[0], True)
         # One product reads the matrix for all lanes. Libraries are quickest with those first.
         arrays = [kept(jnp.moveaxis(x, -1, 0)) if varies else x for x, varies in operands]
-        each = jax.vmap(
-            functools.partial(lane_rules.bind, equation), [0 if f else None for f in flags]
-        )
+        each = jax.vmap(functools.partial(bind, equation), [0 if own else None for own in flags])
         return Value(jnp.moveaxis(kept(each(*arrays)[0]), 0, -1), True)
 
-    def _shared(self, hint: str, first: Array, *rest: Array) -> Array:
-        if hint == "least_among_runs":
-            return first.min()
-        if hint == "reorders":
-            return jnp.bool(not self.cpu)
-        if hint == "or_more":
-            return jnp.asarray(rest[0], first.dtype)
-        return (rest[0] < rest[1]) & (self._any(first) if self.cpu else True)
+    def _hinted(self, equation: JaxprEqn, array: Array) -> Value:
+        """What a hint means here. All lanes share the result, unless it is only kept."""
+        match hint_of(equation):
+            case Hint.LEAST_AMONG_RUNS:
+                shared = array.min()
+            case Hint.OR_MORE:
+                shared = jnp.asarray(equation.params["most"], array.dtype)
+            case Hint.REORDERS:
+                shared = jnp.bool(not self.cpu)
+            case Hint.WORTHWHILE:
+                shared = self._any(array) if self.cpu else jnp.bool(True)
+            case _:
+                return Value(kept(array), True)
+        return Value(jnp.broadcast_to(shared, aval(equation.outvars[0]).shape), False)
 
     def _only(
-        self, live: Array, jaxpr: Any, operands: Sequence[Value], places: Sequence[int]
+        self, live: Array, jaxpr: Program, operands: Sequence[Value], places: Sequence[int]
     ) -> list[Value]:
         """The results in the `live` lanes. In the others, result i is operand `places[i]`."""
         origins = [_origin(jaxpr, result) for result in range(len(places))]
@@ -206,15 +193,15 @@ class Lanes:
     def _any(self, lanes: Array) -> Array:
         return (lanes if self.live is None else lanes & self.live).any()
 
-    def _cond(self, equation: Any, index: Value, *operands: Value) -> list[Array]:
+    def _cond(self, equation: JaxprEqn, index: Value, *operands: Value) -> list[Array]:
         branches = equation.params["branches"]
 
-        def whole(branch: Any) -> list[Array]:
+        def whole(branch: Program) -> list[Array]:
             return [self.array(result) for result in self.run(branch, operands)]
 
-        places, taken = idle_places(equation), self.array(index) > 0
+        places, taken = jaxprs.idle_places(equation), self.array(index) > 0
         if places is None and not index.varies:
-            return lax.switch(index.array, [functools.partial(whole, b) for b in branches])
+            return list(lax.switch(index.array, [functools.partial(whole, b) for b in branches]))
         if places is None:
             results = self.run(branches[0], operands)
             for number, branch in enumerate(branches[1:], 1):
@@ -231,8 +218,8 @@ class Lanes:
         carry = [self.array(operands[place]) for place in places]
         return rarely(self._any(taken), change, carry) if self.cpu else change(carry)
 
-    def _while(self, equation: Any, operands: list[Value], varies: list[bool]) -> list[Array]:
-        body, outside, inside, _ = _carry_offsets(equation)
+    def _while(self, equation: JaxprEqn, operands: list[Value], varies: list[bool]) -> list[Array]:
+        body, outside, inside, _ = loop_parts(equation)
         tested, fixed = operands[: outside - inside], operands[outside - inside : outside]
 
         def test(carry: list[Array]) -> Value:
@@ -250,16 +237,14 @@ class Lanes:
             return self._any(going.array) if going.varies else going.array
 
         carry = list(map(self.array, operands[outside:], varies))
-        last = equation.params["cond_jaxpr"].eqns[-1:]
-        if not self.cpu and last and last[0].params.get("name") == "worthwhile":
-            count = int(last[0].invars[-1].val)
-            return lax.fori_loop(
-                0, count, lambda _, x: step(x), carry, unroll=count <= _MOST_UNROLLED
-            )
-        return lax.while_loop(goes_on, step, carry)
+        hints = [e for e in equation.params["cond_jaxpr"].eqns if hint_of(e) is Hint.WORTHWHILE]
+        if self.cpu or not hints or aval(hints[0].outvars[0]).ndim:
+            return lax.while_loop(goes_on, step, carry)
+        unroll = (most := hints[0].params["most"]) <= _MOST_UNROLLED
+        return list(lax.fori_loop(0, most, lambda _, x: step(x), carry, unroll=unroll))
 
-    def _scan(self, equation: Any, operands: list[Value], varies: list[bool]) -> list[Array]:
-        body, start, _, carried = _carry_offsets(equation)
+    def _scan(self, equation: JaxprEqn, operands: list[Value], varies: list[bool]) -> list[Array]:
+        body, start, _, carried = loop_parts(equation)
         fixed, stacked = operands[:start], operands[start + carried :]
 
         def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:

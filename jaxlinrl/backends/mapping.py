@@ -5,45 +5,50 @@ is lowered, when the platform and the number of runs are known.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
+from jax.extend.core import ClosedJaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxlinrl._base.numerics import is_traced
-from jaxlinrl.backends import paths
-from jaxlinrl.backends.paths import Axes, Settings, Work
+from jaxlinrl._base.types import Tree
+from jaxlinrl.backends.paths import Axes, Settings, Work, take_path
+from jaxlinrl.backends.transformations import Tangents, as_tangents, moving, with_slopes
+from jaxlinrl.simulation import Lockstep
 
-_spread = Primitive("jaxlinrl_runs")
-_spread.multiple_results = True
+_runs = Primitive("jaxlinrl_runs")
+_runs.multiple_results = True
 
 
 def over_runs(
     how: Settings,
-    alone: Callable,
-    *arguments: Any,
-    abreast: Callable | None = None,
+    alone: Callable[..., Tree],
+    *arguments: object,
+    abreast: Callable[..., Tree] | None = None,
     even: bool = False,
-) -> Any:
+) -> Tree:
     """`alone(*arguments)`, for pytrees of arrays.
 
     Args:
+        how: What the user has chosen of the path.
+        alone: What one run does.
+        *arguments: One run's.
         abreast: If runs side by side need another form of it, that one. It takes `abreast=`.
         even: Whether every run does the same work, so that a CPU gains by putting them abreast.
     """
     # A new function, whose traces JAX cannot mistake for those of another class of agent.
-    jaxpr, results = jax.make_jaxpr(functools.partial(alone), return_shape=True)(*arguments)
+    jaxpr, shapes = jax.make_jaxpr(functools.partial(alone), return_shape=True)(*arguments)
     if jaxpr.effects or is_traced(jaxpr.consts) or jax.config.values["jax_disable_jit"]:
         return alone(*arguments)  # it prints, calls back, or is being debugged
     leaves = jax.tree.leaves(arguments)
     x64 = jax.enable_x64.value
 
     @functools.cache
-    def side_by_side(manner: Any) -> Any:
+    def side_by_side(manner: Lockstep) -> ClosedJaxpr:
         if abreast is None:
             return jaxpr
         with jax.enable_x64(x64):
@@ -51,48 +56,41 @@ def over_runs(
 
     like = jax.eval_shape(lambda: arguments)
     work = Work(jaxpr, side_by_side, even, x64, how)
-    flat = _spread.bind(*leaves, work=work, axes=Axes((), ((),) * len(leaves)))
-    return jax.tree.unflatten(jax.tree.structure(results), flat)
+    flat = _runs.bind(*leaves, work=work, axes=Axes((), ((),) * len(leaves)))
+    results: Tree = jax.tree.unflatten(jax.tree.structure(shapes), flat)
+    return results
 
 
-def _plainly(*operands: Array, work: Work, axes: Axes) -> list[Array]:
-    return axes.mapped(work.alone, *operands)
-
-
-def _shapes(*_: Any, work: Work, axes: Axes) -> list[Any]:
-    return [jax.core.ShapedArray(axes.sizes + x.shape, x.dtype) for x in work.alone.out_avals]
-
-
-def _batch(operands: list[Array], dims: list[int | None], *, work: Work, axes: Axes) -> tuple:
+def _batch(
+    operands: list[Array], dims: list[int | None], *, work: Work, axes: Axes
+) -> tuple[list[Array], list[int]]:
     pairs = list(zip(operands, dims, strict=True))
     size = next(x.shape[dim] for x, dim in pairs if dim is not None)
     moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in pairs]
-    results = _spread.bind(*moved, work=work, axes=axes.within(size, [d is not None for d in dims]))
+    results = _runs.bind(*moved, work=work, axes=axes.within(size, [d is not None for d in dims]))
     return results, [0] * len(results)
 
 
-def _jvp(primals: tuple, tangents: tuple, **params: Any) -> tuple:
-    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-
-    def function(*values: Array) -> list[Array]:
-        operands = dict(enumerate(primals)) | dict(zip(moving, values, strict=True))
-        return _plainly(*operands.values(), **params)
-
-    results, slopes = jax.jvp(function, [primals[i] for i in moving], [tangents[i] for i in moving])
-    zero = lambda slope: ad.Zero(jax.typeof(slope))  # noqa: E731
-    return results, [zero(x) if x.dtype == jax.dtypes.float0 else x for x in slopes]
+def _jvp(
+    primals: Sequence[Array], tangents: Tangents, *, work: Work, axes: Axes
+) -> tuple[list[Array], Tangents]:
+    function = functools.partial(axes.mapped, work.alone)
+    results, slopes = with_slopes(function, primals, moving(tangents))
+    return results, as_tangents(results, slopes)
 
 
-def _lower(context: Any, *operands: Any, work: Work, axes: Axes, on_cpu: bool) -> Any:
+def _lower(
+    context: mlir.LoweringRuleContext, *operands: object, work: Work, axes: Axes, on_cpu: bool
+) -> Any:
     split = getattr(context.module_context.axis_context, "num_devices", 1) > 1
     with jax.enable_x64(work.x64):
-        function = functools.partial(paths.take_path, work, axes, on_cpu, split)
+        function = functools.partial(take_path, work, axes, on_cpu, split)
         return mlir.lower_fun(function, multiple_results=True)(context, *operands)
 
 
-_spread.def_impl(_plainly)
-_spread.def_abstract_eval(_shapes)
-batching.primitive_batchers[_spread] = _batch
-ad.primitive_jvps[_spread] = _jvp
-mlir.register_lowering(_spread, functools.partial(_lower, on_cpu=False))
-mlir.register_lowering(_spread, functools.partial(_lower, on_cpu=True), platform="cpu")
+_runs.def_impl(lambda *operands, work, axes: axes.mapped(work.alone, *operands))
+_runs.def_abstract_eval(lambda *_, work, axes: work.results(axes.sizes))
+batching.primitive_batchers[_runs] = _batch
+ad.primitive_jvps[_runs] = _jvp
+mlir.register_lowering(_runs, functools.partial(_lower, on_cpu=False))
+mlir.register_lowering(_runs, functools.partial(_lower, on_cpu=True), platform="cpu")

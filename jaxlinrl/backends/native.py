@@ -1,4 +1,4 @@
-"""All use of XLA's experimental CPU features.
+"""The native loop, and the compiler's options: XLA's experimental features for a CPU.
 
 XLA runs a loop on the CPU as one call per fused operation, which costs more than our small
 operations do. A call marked `xla_cpu_small_call` is instead compiled whole into one native
@@ -7,18 +7,16 @@ function, with real branches, as a C compiler would. Not every operation can go 
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import JaxprEqn
 
-from jaxlinrl.backends.jaxprs import equations, evaluate, rewritten
+from jaxlinrl.backends.jaxprs import CALLS, Flat, Program, equations, evaluate, rewritten
 from jaxlinrl.backends.lane_rules import ELEMENTWISE
-from jaxlinrl.backends.lanes import CALLS
-from jaxlinrl.backends.plain_loops import ACCESSES, INSIDE_KERNEL
+from jaxlinrl.backends.plain_loops import ACCESSES, NATIVE, not_inlined
 
 # YNNPACK's fusions are several times slower than plain loops on short reductions. Two options that
 # are faster give wrong results: xla_cpu_copy_insertion_use_region_analysis miscompiles in-place
@@ -26,14 +24,14 @@ from jaxlinrl.backends.plain_loops import ACCESSES, INSIDE_KERNEL
 _OPTIONS = (("xla_cpu_experimental_ynn_fusion_type", ""), ("xla_cpu_prefer_vector_width", 512))
 _ONE_THREAD = "xla_disable_hlo_passes", "cpu-parallel-task-assigner"
 
-# From this version XLA gives a kernel up if it would split an operation between threads, or if two
-# operations on large arrays could run at once, however little they touch. Calls do not count.
+# From this version XLA gives a native loop up if it would split an operation between threads, or if
+# two operations on large arrays could run at once, however little they touch. Calls do not count.
 _SECOND_GUESSED = jax.__version_info__ >= (0, 12, 2)
 
-# The primitives that are known to compile inside a kernel, once rewritten.
+# The primitives that are known to compile inside a native loop, once rewritten.
 _KNOWN = ELEMENTWISE.union(
     CALLS,
-    INSIDE_KERNEL,
+    NATIVE,
     """
     argmax argmin bitcast_convert_type broadcast_in_dim concatenate cumsum dynamic_slice
     dynamic_update_slice gather iota pad random_bits random_fold_in random_seed random_split
@@ -44,7 +42,7 @@ _KNOWN = ELEMENTWISE.union(
 
 
 @functools.cache
-def _accepted(option: tuple[str, Any]) -> bool:
+def _accepted(option: tuple[str, object]) -> bool:
     try:
         jax.jit(lambda: 0, compiler_options=dict([option])).lower().compile()
     except jax.errors.JaxRuntimeError:
@@ -52,16 +50,24 @@ def _accepted(option: tuple[str, Any]) -> bool:
     return True
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options() -> dict[str, object]:
     """Options for your outermost `jax.jit` that can make small runs a little faster on a CPU.
 
-    Use them as `jax.jit(jax.vmap(run), compiler_options=jaxlinrl.compiler_options())`. They hold
-    only what this version of JAX accepts, and nothing on other devices.
+    Nothing needs them: runs are right and fast without. `sweep` sets its own.
+
+    Returns:
+        XLA's options by name, for `jax.jit(..., compiler_options=...)`. They hold only what this
+            version of JAX accepts, and are empty on other devices.
+
+    Examples:
+        >>> double = jax.jit(lambda x: 2 * x, compiler_options=jl.compiler_options())
+        >>> int(double(21))
+        42
     """
     return dict(filter(_accepted, _OPTIONS)) if jax.default_backend() == "cpu" else {}
 
 
-def batch_options(width: int) -> dict[str, Any]:
+def batch_options(width: int) -> dict[str, object]:
     """The options for a sweep's batches of so many runs."""
     # Our paths keep short operations from XLA's libraries by themselves, and long ones need them.
     options = {name: value for name, value in compiler_options().items() if "ynn" not in name}
@@ -70,10 +76,10 @@ def batch_options(width: int) -> dict[str, Any]:
     return options | dict([_ONE_THREAD] * whole)
 
 
-def obstacles(jaxpr: Any) -> set[str]:
-    """The operations that keep a program from being one kernel; empty if it can be."""
+def obstacles(jaxpr: Program) -> set[str]:
+    """The operations that keep a program from being one native loop; empty if it can be."""
 
-    def fits(equation: Any) -> bool:
+    def fits(equation: JaxprEqn) -> bool:
         applies = equation.primitive.name == "scatter" and equation.params["update_jaxpr"]
         return equation.primitive.name in _KNOWN and not applies
 
@@ -85,37 +91,37 @@ def _first_bit(array: Array) -> Array:
     return (jax.random.key_data(array) if is_key else array).ravel()[:1].astype(bool)
 
 
-def fused(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+def fused(function: Flat) -> Flat:
     """A function of arrays that has no `obstacles`, as one native function.
 
     XLA aborts the process if such a call has an argument that it does not read. So a witness reads
     them all, empty ones stay outside, and barriers keep XLA from seeing through either end.
     """
-    from jax.experimental.xla_metadata import set_xla_metadata
 
     def marked(*operands: Array) -> list[Array]:
-        jaxpr = rewritten(jax.make_jaxpr(function)(*operands), INSIDE_KERNEL)
+        jaxpr = rewritten(jax.make_jaxpr(function)(*operands), NATIVE)
         if _SECOND_GUESSED:
             jaxpr = rewritten(jaxpr, ACCESSES, again=False)
         empty = [None if x.size else (x.shape, x.dtype) for x in operands]
 
         @jax.jit
-        def one_kernel(given: list[Array]) -> tuple[list[Array], Array]:
+        def native_loop(given: list[Array]) -> tuple[list[Array], Array]:
             rest = iter(given)
             results = evaluate(jaxpr, *(jnp.zeros(*x) if x else next(rest) for x in empty))
             return results, functools.reduce(operator.xor, map(_first_bit, given))
 
-        results, witness = one_kernel(lax.optimization_barrier([x for x in operands if x.size]))
+        results, witness = native_loop(lax.optimization_barrier([x for x in operands if x.size]))
         # The mark lands on the operation that made the value, which is the whole call.
-        witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
-        return lax.optimization_barrier((results, witness))[0]
+        witness = not_inlined(witness, xla_cpu_small_call="true")
+        results, _ = lax.optimization_barrier((results, witness))
+        return list(results)
 
     return marked
 
 
 @functools.cache
 def works() -> bool:
-    """Whether this JAX compiles a kernel that holds what its libraries would like to take."""
+    """Whether this JAX compiles a native loop that holds what its libraries would like to take."""
 
     def sample(matrix: Array) -> list[Array]:
         step = lambda _, x: x.at[0].add((x @ x).max(0) + (x * x).sum(1))  # noqa: E731

@@ -2,10 +2,10 @@
 
 | path | where |
 |---|---|
-| one after another, in one kernel | a CPU, and small arrays |
-| a few abreast, in one kernel | the same, if every run does the same work |
+| one after another, in one native loop | a CPU, and small arrays |
+| a few abreast, in one native loop | the same, if every run does the same work |
 | one after another | a CPU, and arrays so large that XLA's libraries are quicker |
-| side by side | a GPU; a CPU, if a kernel cannot hold the work or runs share large features |
+| side by side | a GPU; a CPU, if no native loop can hold the work or runs share large features |
 """
 
 import dataclasses
@@ -13,25 +13,27 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.hints import Hint, hint_of
 from jaxlinrl._base.loops import forward, put, take
+from jaxlinrl._base.types import Shape
 from jaxlinrl.backends import native, plain_loops
-from jaxlinrl.backends.jaxprs import equations, evaluate, opened, rewritten, size
-from jaxlinrl.backends.lane_indexing import Value
+from jaxlinrl.backends.jaxprs import Flat, aval, bare, equations, evaluate, rewritten, size
+from jaxlinrl.backends.lane_rules import Value
 from jaxlinrl.backends.lanes import Lanes
-from jaxlinrl.backends.reductions import REDUCTIONS
 from jaxlinrl.simulation import Lockstep
 
-# The `_heft` of the largest operation that suits a kernel.
+# The `_heft` of the largest operation that suits a native loop.
 _SMALL = 2**20
-# Runs abreast in a kernel: enough to fill the vector units, and few enough to stay in the cache.
+# Runs abreast in a native loop: enough to fill the vector units, and few enough for the cache.
 LANES, _LANE_ENTRIES = 64, 2**18
 # A stage's arrays are copied out and read several times, so all lanes' should fit a core's cache.
 _FEW_LANES, _STAGE_ENTRIES = 16, 2**15
@@ -69,11 +71,20 @@ class Settings(NamedTuple):
 class Work:
     """What one run does, traced."""
 
-    alone: Any
-    abreast: Callable[[Lockstep], Any]
+    alone: ClosedJaxpr
+    abreast: Callable[[Lockstep], ClosedJaxpr]
     even: bool
     x64: bool
     how: Settings
+
+    def results(self, runs: Shape) -> list[jax.core.ShapedArray]:
+        """The shapes of the results, with leading axes of runs."""
+        each = map(aval, bare(self.alone).outvars)
+        return [jax.core.ShapedArray(runs + x.shape, x.dtype) for x in each]
+
+    def named(self, primitive: str) -> list[JaxprEqn]:
+        """The equations of a run alone that apply one primitive."""
+        return [e for e in equations(self.alone) if e.primitive.name == primitive]
 
     def __repr__(self) -> str:
         return str(self.alone)
@@ -82,7 +93,7 @@ class Work:
 class Axes(NamedTuple):
     """The `vmap`s around some work, from the outermost."""
 
-    sizes: tuple[int, ...]
+    sizes: Shape
     of_operands: tuple[tuple[int, ...], ...]
     """For each operand, which of them are its leading axes."""
 
@@ -93,7 +104,7 @@ class Axes(NamedTuple):
             (size, *self.sizes), tuple((0,) * m + tuple(i + 1 for i in o) for m, o in pairs)
         )
 
-    def mapped(self, jaxpr: Any, *operands: Array) -> list[Array]:
+    def mapped(self, jaxpr: ClosedJaxpr, *operands: Array) -> list[Array]:
         """The results by `jax.vmap`, which is what every path must equal."""
         function = functools.partial(evaluate, jaxpr)
         for axis in reversed(range(len(self.sizes))):
@@ -113,36 +124,36 @@ class Axes(NamedTuple):
         return list(map(picked, operands, self.of_operands))
 
 
-def _heft(jaxpr: Any) -> int:
+def _heft(jaxpr: ClosedJaxpr) -> int:
     """The size of the largest operation that computes, and is not seldom done."""
 
-    def heft(equation: Any) -> int:
+    def heft(equation: JaxprEqn) -> int:
         if equation.primitive.name == "dot_general":
             terms = plain_loops.terms(equation)  # libraries gain most on long sums
             return size(equation.outvars[0]) * terms // (3 if terms > _LONG else 16)
         computes = equation.primitive.name in ("mul", "add", "sub", "select_n")
-        return size(equation.outvars[0]) if computes else 0
+        return size(equation.outvars[0]) if computes or hint_of(equation) is Hint.KEPT else 0
 
-    return max(map(heft, equations(jaxpr, but="seldom")), default=0)
+    return max(map(heft, equations(jaxpr, seldom=False)), default=0)
 
 
-def _one_by_one(jaxpr: Any, axes: Axes, *operands: Array) -> list[Array]:
-    if math.prod(axes.sizes) == 1:
+def _one_by_one(jaxpr: ClosedJaxpr, axes: Axes, *operands: Array) -> list[Array]:
+    if (count := math.prod(axes.sizes)) == 1:
         return [x[None] for x in evaluate(jaxpr, *axes.pick(operands, jnp.int32(0)))]
-    count = math.prod(axes.sizes)
 
     def play(run: Array, results: list[Array]) -> list[Array]:
         return put(results, evaluate(jaxpr, *axes.pick(operands, run)), run)
 
-    return forward(count, play, [lax.empty((count, *x.shape), x.dtype) for x in jaxpr.out_avals])
+    each = map(aval, bare(jaxpr).outvars)
+    return forward(count, play, [lax.empty((count, *x.shape), x.dtype) for x in each])
 
 
 def _laid_out(array: Array) -> Array:
     """The array, in memory in the order of its axes. XLA would undo a transposition to save it."""
-    return lax.optimization_barrier(array.ravel()).reshape(array.shape)
+    return jnp.reshape(lax.optimization_barrier(array.ravel()), array.shape)
 
 
-def _abreast(jaxpr: Any, lanes: Lanes, axes: Axes, *operands: Array) -> list[Array]:
+def _abreast(jaxpr: ClosedJaxpr, lanes: Lanes, axes: Axes, *operands: Array) -> list[Array]:
     jaxpr = rewritten(
         jaxpr, {"dot_general": plain_loops.short_unless_large, "while": plain_loops.one_test}
     )
@@ -166,74 +177,65 @@ def _even_share(runs: int, most: int) -> int:
     return math.ceil(runs / math.ceil(runs / most) / 8) * 8 if runs > 8 else runs
 
 
-def _lanes_in_kernel(work: Work, runs: int) -> int:
-    """How many runs a kernel should put abreast."""
-    if not work.even or not _is_straight(work):
+def _native_lanes(work: Work, runs: int) -> int:
+    """How many runs a native loop should put abreast."""
+    if not _is_even(work):
         return 1
-    products = [e.outvars[0].aval for e in equations(work.alone) if e.primitive.name == "mul"]
-    products = [x for x in products if x.ndim > 1]
+    products = [x for e in work.named("mul") if (x := aval(e.outvars[0])).ndim > 1]
     if sum(x.size if x.shape[-1] >= _LONG else -x.size for x in products) > 0:
         return 1
-    largest = max(_heft(work.alone), *map(size, opened(work.alone).outvars))
-    parts = (e.outvars[0] for e in equations(work.alone) if e.primitive.name == "dynamic_slice")
-    cached = max(_STAGE_ENTRIES // max([1, *map(size, parts)]), _FEW_LANES)
+    largest = max(_heft(work.alone), *map(size, bare(work.alone).outvars))
+    parts = (size(e.outvars[0]) for e in work.named("dynamic_slice"))
+    cached = max(_STAGE_ENTRIES // max([1, *parts]), _FEW_LANES)
     lanes = min(LANES, cached, _LANE_ENTRIES // largest) // 8 * 8
     return _even_share(max(runs, 8), lanes) if lanes and runs >= 6 else 1
 
 
 def _gains_by_sharing(work: Work, axes: Axes) -> bool:
     """Whether enough runs do the same work on one large array of features to read it together."""
-    pairs = zip(opened(work.alone).invars, axes.of_operands, strict=True)
+    pairs = zip(bare(work.alone).invars, axes.of_operands, strict=True)
     shared = any(size(operand) >= _SHARED_ENTRIES and not own for operand, own in pairs)
-    products = (e for e in equations(work.alone) if e.primitive.name == "dot_general")
-    large = any(max(map(size, e.invars)) >= _SHARED_ENTRIES for e in products)
-    return (
-        work.even
-        and math.prod(axes.sizes) >= _FEWEST_SHARING
-        and shared
-        and large
-        and _is_straight(work)
-    )
+    large = any(max(map(size, e.invars)) >= _SHARED_ENTRIES for e in work.named("dot_general"))
+    return shared and large and math.prod(axes.sizes) >= _FEWEST_SHARING and _is_even(work)
 
 
-def _is_straight(work: Work) -> bool:
-    """Whether it has no loop but the two that play episodes. Another's length may differ by run."""
-    return sum(e.primitive.name == "while" for e in equations(work.alone)) <= 2
+def _is_even(work: Work) -> bool:
+    """Whether runs do the same work, with no loop but the two that play episodes."""
+    return work.even and len(work.named("while")) <= 2
 
 
-def _choose(work: Work, axes: Axes, on_cpu: bool, split: bool) -> Callable[..., list[Array]]:
+def _choose(work: Work, axes: Axes, on_cpu: bool, split: bool) -> Flat:
     runs, on_cpu = math.prod(axes.sizes), on_cpu and work.how.kernel != "gpu"
     manner = work.how.abreast(on_cpu)
     if on_cpu and work.how.kernel != "0" and not split:
         small = _heft(work.alone) <= _SMALL
         if small and native.works() and not native.obstacles(work.alone):
-            if (lanes := _lanes_in_kernel(work, runs)) > 1:
+            if (lanes := _native_lanes(work, runs)) > 1:
                 jaxpr = work.abreast(manner)
                 return native.fused(functools.partial(_abreast, jaxpr, Lanes(lanes, True), axes))
             return native.fused(functools.partial(_one_by_one, work.alone, axes))
         if runs == 1 or not (small or _gains_by_sharing(work, axes)):
-            jaxpr = rewritten(work.alone, plain_loops.OUTSIDE_KERNEL)
+            jaxpr = rewritten(work.alone, plain_loops.WITH_LIBRARIES)
             return functools.partial(_one_by_one, jaxpr, axes)
     jaxpr = work.abreast(manner)
     largest = max((size(v) for e in equations(jaxpr) for v in (*e.outvars, *e.invars)), default=0)
     if split or largest * runs > np.iinfo(np.int32).max:  # lanes address one array, in int32
-        return functools.partial(axes.mapped, rewritten(jaxpr, REDUCTIONS))
-    function = functools.partial(
-        _abreast, jaxpr, Lanes(_even_share(runs, LANES) if on_cpu else runs, on_cpu), axes
-    )
-    rules = REDUCTIONS | (plain_loops.KEPT if on_cpu else {})
+        return functools.partial(axes.mapped, rewritten(jaxpr, plain_loops.REDUCTIONS))
+    width = _even_share(runs, LANES) if on_cpu else runs
+    function = functools.partial(_abreast, jaxpr, Lanes(width, on_cpu), axes)
+    rules = plain_loops.ON_CPU if on_cpu else plain_loops.REDUCTIONS
     return lambda *xs: evaluate(rewritten(jax.make_jaxpr(function)(*xs), rules), *xs)
 
 
 def take_path(work: Work, axes: Axes, on_cpu: bool, split: bool, *operands: Array) -> list[Array]:
     """The results of all runs, with the `vmap`s' axes leading.
 
-    `split` says that XLA is to divide the program between devices, as it cannot a kernel.
+    `split` says that XLA is to divide the program between devices, as it cannot a native loop.
     """
-    shapes = [(*axes.sizes, *result.shape) for result in work.alone.out_avals]
+    shapes = work.results(axes.sizes)
     if 0 in axes.sizes:
-        return [lax.empty(s, x.dtype) for s, x in zip(shapes, work.alone.out_avals, strict=True)]
+        return [lax.empty(x.shape, x.dtype) for x in shapes]
     if not axes.sizes:
         axes, operands = axes.within(1, [True] * len(operands)), tuple(x[None] for x in operands)
     results = _choose(work, axes, on_cpu, split)(*operands)
-    return [result.reshape(shape) for result, shape in zip(results, shapes, strict=True)]
+    return [result.reshape(x.shape) for result, x in zip(results, shapes, strict=True)]

@@ -1,23 +1,24 @@
-"""Rewriting products, reductions, scatters and branches as the plain loops that a kernel can hold.
+"""Rewriting products, reductions, scatters and branches as plain loops.
 
-XLA hands matrix products and long reductions to libraries that it cannot call from inside a kernel,
-and has no scatter there.
+XLA hands matrix products and long reductions to libraries that it cannot call from inside a native
+loop, and has no scatter there. The libraries' maximum also drops NaN, and their short sums are
+slow.
 """
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import JaxprEqn
 
+from jaxlinrl._base.hints import HINT, Hint, hint_of, kept
 from jaxlinrl._base.loops import rarely
 from jaxlinrl._base.numerics import SHORT_REDUCTION
-from jaxlinrl.backends.jaxprs import Rule, evaluate, idle_places, opened, size
-from jaxlinrl.backends.reductions import REDUCTIONS
+from jaxlinrl.backends.jaxprs import Replacement, Rewrite, aval, bare, evaluate, idle_places, size
 
 _MOST_UNROLLED = 3
 _LARGE, _LARGE_BYTES, _MOST_TERMS = 2**16, 2**16, 2**18
@@ -30,12 +31,41 @@ COMBINERS: dict[str, Callable[[Array, Array], Array]] = {
     "scatter-min": jnp.minimum,
     "scatter-max": jnp.maximum,
 }
+# Spelled so that XLA does not take them for its libraries' reductions. All pass a NaN on.
+_REDUCERS: dict[str, tuple[float, Callable[[Array, Array], Array]]] = {
+    "reduce_sum": (0, lambda a, b: lax.sub(a, lax.neg(b))),
+    "reduce_max": (-np.inf, lambda a, b: lax.select((a > b) | (a != a), a, b)),
+    "reduce_min": (np.inf, lambda a, b: lax.select((a < b) | (a != a), a, b)),
+}
 
 
-def _multiply_and_sum(equation: Any) -> Callable:
+def _reduction(equation: JaxprEqn) -> Replacement | None:
+    dtype, (start, reducer) = aval(equation.outvars[0]).dtype, _REDUCERS[equation.primitive.name]
+    if dtype.kind in "iu":
+        if dtype.itemsize >= 4:  # no library takes these
+            return None
+        start = np.clip(start, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    elif not jnp.issubdtype(dtype, jnp.floating):
+        return None
+
+    def reduce(array: Array) -> Array:
+        axes, initial = sorted(equation.params["axes"]), np.array(start, dtype)
+        for axis in axes:  # XLA would turn a long one into slow windows
+            while (length := array.shape[axis]) > SHORT_REDUCTION:
+                part = min(range(SHORT_REDUCTION, 3, -1), key=lambda part: -length % part)
+                padding = [(0, -length % part * (i == axis), 0) for i in range(array.ndim)]
+                shape = *array.shape[:axis], part, -(-length // part), *array.shape[axis + 1 :]
+                array = lax.pad(array, initial, padding).reshape(shape)
+                array = kept(lax.reduce(array, initial, reducer, [axis]))
+        return jnp.asarray(lax.reduce(array, initial, reducer, axes))
+
+    return reduce
+
+
+def _multiply_and_sum(equation: JaxprEqn) -> Replacement:
     """A `dot_general`, with no reshaping, whose index arithmetic would keep it from vectorising."""
-    (contracted, batched), result = equation.params["dimension_numbers"], equation.outvars[0].aval
-    lengths = [equation.invars[0].aval.shape[axis] for axis in contracted[0]]
+    (contracted, batched), result = equation.params["dimension_numbers"], aval(equation.outvars[0])
+    lengths = [aval(equation.invars[0]).shape[axis] for axis in contracted[0]]
 
     def stretched(side: int, array: Array) -> Array:
         free = [i for i in range(array.ndim) if i not in (*contracted[side], *batched[side])]
@@ -48,34 +78,34 @@ def _multiply_and_sum(equation: Any) -> Callable:
     return lambda a, b: (stretched(0, a) * stretched(1, b)).sum(range(len(lengths)), result.dtype)
 
 
-def terms(equation: Any) -> int:
+def terms(equation: JaxprEqn) -> int:
     """How many products each entry of a `dot_general` sums."""
     contracted = equation.params["dimension_numbers"][0][0]
-    return math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+    return math.prod(aval(equation.invars[0]).shape[axis] for axis in contracted)
 
 
-def short_product(equation: Any) -> Callable | None:
+def short_product(equation: JaxprEqn) -> Replacement | None:
     """A product that is too short, or too thin, for a library to pay, as a multiply and a sum."""
     thin = size(equation.outvars[0]) * terms(equation) <= max(map(size, equation.invars))
     short = terms(equation) <= SHORT_REDUCTION
     return _multiply_and_sum(equation) if short or thin else None
 
 
-def short_unless_large(equation: Any) -> Callable | None:
+def short_unless_large(equation: JaxprEqn) -> Replacement | None:
     """`short_product`, but a large matrix is left until it is known whether runs share it."""
     return None if max(map(size, equation.invars)) >= _LARGE else short_product(equation)
 
 
-def shares_matrix(equation: Any, varies: list[bool]) -> bool:
+def shares_matrix(equation: JaxprEqn, varies: list[bool]) -> bool:
     """Whether a long product has a large operand that is the same in all runs."""
     pairs = zip(equation.invars, varies, strict=True)
     shared = any(size(operand) >= _LARGE and not own for operand, own in pairs)
     return shared and terms(equation) > SHORT_REDUCTION
 
 
-def _product(equation: Any) -> Callable | None:
+def _product(equation: JaxprEqn) -> Replacement | None:
     """A multiply and a sum; of a large product, a row at a time, so that it stays in the cache."""
-    (contracted, batched), left = equation.params["dimension_numbers"], equation.invars[0].aval
+    (contracted, batched), left = equation.params["dimension_numbers"], aval(equation.invars[0])
     free = [i for i in range(left.ndim) if i not in (*contracted[0], *batched[0])]
     long = [
         (place, axis) for place, axis in enumerate(free, len(batched[0])) if left.shape[axis] > 1
@@ -92,36 +122,47 @@ def _product(equation: Any) -> Callable | None:
     return by_rows
 
 
-def _doubled(equation: Any) -> Callable | None:
+def _doubled(equation: JaxprEqn) -> Replacement | None:
     """A large matrix times a vector, on two copies of it: XLA's library takes no lone vector."""
     (contracted, batched), sides = equation.params["dimension_numbers"], equation.invars
-    side = int(sides[0].aval.ndim != 1)
+    side = int(aval(sides[0]).ndim != 1)
     vector, matrix = sides[side], sides[1 - side]
-    if vector.aval.ndim != 1 or not contracted[0] or matrix.aval.ndim < 2 or size(matrix) < _LARGE:
+    if (
+        aval(vector).ndim != 1
+        or not contracted[0]
+        or aval(matrix).ndim < 2
+        or size(matrix) < _LARGE
+    ):
         return None
     params = equation.params | {"dimension_numbers": (((1,), contracted[1 - side]), batched)}
     return lambda *xs: equation.primitive.bind(jnp.stack([xs[side]] * 2), xs[1 - side], **params)[0]
 
 
-def _apart(function: Callable, *operands: Array) -> Array:
-    """In a call that XLA may not inline, and so cannot fuse across. It drops barriers."""
+def not_inlined(result: Array, **marks: str) -> Array:
+    """The result of a call, which XLA then may not inline, and so cannot fuse across."""
     from jax.experimental.xla_metadata import set_xla_metadata
 
-    return set_xla_metadata(jax.jit(function)(*operands), inlineable="false")
+    marked: Array = set_xla_metadata(result, **marks, inlineable="false")
+    return marked
+
+
+def _apart(function: Replacement, *operands: Array) -> Array:
+    """In a call of its own. A barrier would not do, as XLA drops those."""
+    return not_inlined(jax.jit(function)(*operands))
 
 
 def _stored(array: Array) -> Array:
     return _apart(lambda x: x, array)
 
 
-def _access(equation: Any) -> Callable | None:
+def _access(equation: JaxprEqn) -> Replacement | None:
     """A read or write of a little of a large array, in a call of its own."""
     array, writes = equation.invars[0], equation.primitive.name == "dynamic_update_slice"
     window = equation.invars[1] if writes else equation.outvars[0]
-    large = size(array) * array.aval.dtype.itemsize >= _LARGE_BYTES
+    large = size(array) * aval(array).dtype.itemsize >= _LARGE_BYTES
     if not large or 2 * size(window) > size(array):
         return None
-    whole, part = array.aval.shape, window.aval.shape
+    whole, part = aval(array).shape, aval(window).shape
     if equation.primitive.name != "dynamic_slice" or len(whole) < 3 or whole[-2:] != part[-2:]:
         bind = functools.partial(equation.primitive.bind, **equation.params)
         return functools.partial(_apart, bind)
@@ -136,11 +177,11 @@ def _access(equation: Any) -> Callable | None:
     return read
 
 
-def _kept(equation: Any) -> Callable | None:
-    return _stored if equation.params["name"] == "kept" else None
+def _kept(equation: JaxprEqn) -> Replacement | None:
+    return _stored if hint_of(equation) is Hint.KEPT else None
 
 
-def _scatter(equation: Any) -> Callable | None:
+def _scatter(equation: JaxprEqn) -> Replacement | None:
     """One window after another, each a dynamic slice."""
     numbers, combine = equation.params["dimension_numbers"], COMBINERS[equation.primitive.name]
     if equation.primitive.name == "scatter" and equation.params["update_jaxpr"] is not None:
@@ -154,7 +195,7 @@ def _scatter(equation: Any) -> Callable | None:
         updates = jnp.moveaxis(updates, inside, range(-len(inside), 0))
         batching = numbers.operand_batching_dims, numbers.scatter_indices_batching_dims
 
-        def write(array: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+        def write(array: Array, entry: tuple[Iterable[Array], Array]) -> tuple[Array, None]:
             axes = *numbers.scatter_dims_to_operand_dims, *batching[0]
             corner = [np.int32(0)] * array.ndim
             fits = np.True_
@@ -174,14 +215,14 @@ def _scatter(equation: Any) -> Callable | None:
             return lax.scan(write, array, entries)[0]
         for number, at in enumerate(np.ndindex(counts)):
             index = [indices[(*at, axis)] for axis in range(indices.shape[-1])]
-            entry: Any = index, updates[at].reshape(window)
+            entry = index, updates[at].reshape(window)
             array = write(_stored(array) if number else array, entry)[0]
         return array
 
     return scatter
 
 
-def _branch(equation: Any) -> Callable | None:
+def _branch(equation: JaxprEqn) -> Replacement | None:
     """A branch that may do nothing, as a loop of one pass or none, in which XLA copies less."""
     branches, places = equation.params["branches"], idle_places(equation)
     if places is None:
@@ -197,10 +238,10 @@ def _branch(equation: Any) -> Callable | None:
     return branch
 
 
-def one_test(equation: Any) -> Callable | None:
+def one_test(equation: JaxprEqn) -> Replacement | None:
     """A loop that a `vmap` gave a test for each element, as one that goes on while any holds."""
     test, body = equation.params["cond_jaxpr"], equation.params["body_jaxpr"]
-    if not opened(test).outvars[0].aval.ndim:
+    if not aval(bare(test).outvars[0]).ndim:
         return None
     tested = equation.params["cond_nconsts"]
     fixed = tested + equation.params["body_nconsts"]
@@ -221,17 +262,15 @@ def one_test(equation: Any) -> Callable | None:
     return loop
 
 
-KEPT: dict[str, Rule] = {"jit": _kept}
-# The libraries' maximum and minimum drop NaN, and their sums are slow.
-OUTSIDE_KERNEL: dict[str, Rule] = {"cond": _branch, "dot_general": _doubled, **REDUCTIONS, **KEPT}
-ACCESSES: dict[str, Rule] = dict.fromkeys(
+REDUCTIONS: dict[str, Rewrite] = dict.fromkeys(_REDUCERS, _reduction)
+ACCESSES: dict[str, Rewrite] = dict.fromkeys(
     ["dynamic_slice", "dynamic_update_slice", "gather"], _access
 )
-INSIDE_KERNEL: dict[str, Rule] = {
+ON_CPU: dict[str, Rewrite] = {**REDUCTIONS, HINT.name: _kept}
+WITH_LIBRARIES: dict[str, Rewrite] = {**ON_CPU, "cond": _branch, "dot_general": _doubled}
+NATIVE: dict[str, Rewrite] = {
+    **WITH_LIBRARIES,
     **dict.fromkeys(COMBINERS, _scatter),
-    **REDUCTIONS,
-    **KEPT,
-    "cond": _branch,
     "dot_general": _product,
     "reshard": lambda _: jnp.copy,
 }

@@ -6,7 +6,7 @@ those of the last policy that was judged so.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import at_stage, forward, gathered, put, rarely, take
 from jaxlinrl._base.numerics import as_real, real
+from jaxlinrl._base.types import Index
 from jaxlinrl._base.worklists import Queue
 from jaxlinrl.agents.protocol import Episode
 from jaxlinrl.simulation.world import Policy, World
@@ -24,6 +25,10 @@ _FOLLOWED_SHARE = 12
 _MOST_UNROLLED = 4
 # Changed actions are looked for in tiles of as many states as a word has bits.
 _TILE = 32
+
+_Triple = tuple[Array, Array, Array]
+_Front = tuple[Queue, Array, Array]
+"""The states that a policy reaches at a stage, their masses `[2, S]`, and the loss so far."""
 
 
 class Induced(NamedTuple):
@@ -41,9 +46,8 @@ class Induced(NamedTuple):
     @classmethod
     def empty(cls, world: World) -> "Induced":
         """That of the action −1, whose gap is NaN."""
-        kernel: Any = world.mdp.transitions
         horizon, states = world.values.shape
-        shape = horizon, kernel.successors.shape[-1], states
+        shape = horizon, world.lists.successors.shape[-1], states
         lists = jnp.zeros(shape, np.min_scalar_type(states)), jnp.zeros(shape, real())
         losses = jnp.full((horizon + 1, states), jnp.nan, real()).at[-1].set(0)
         return cls(jnp.full((horizon, states), -1, jnp.int32), losses[:-1], *lists, losses)
@@ -82,7 +86,7 @@ class Induced(NamedTuple):
 
     def _with(self, world: World, stage: Array, s: Array, a: Array) -> "Induced":
         corner = [jnp.uint32(each) for each in (stage, 0, s)]
-        lists = (at_stage(array, stage, s, a)[None, :, None] for array in world.mdp.transitions)
+        lists = (at_stage(array, stage, s, a)[None, :, None] for array in world.lists)
         successors, chances = (
             lax.dynamic_update_slice(old, new.astype(old.dtype), corner)
             for old, new in zip(self[2:4], lists, strict=True)
@@ -92,6 +96,8 @@ class Induced(NamedTuple):
 
 
 class Judged(NamedTuple):
+    """What is known of the present policy's regret."""
+
     chain: Induced
     """Of the last policy that was judged backward."""
     current: Array
@@ -117,7 +123,7 @@ class Judged(NamedTuple):
         """The present policy's from the start of its episode. `table()` gives all its actions."""
         start, (along, certain) = episode.states[0], world.along(episode)
 
-        def follow(old: tuple) -> tuple:
+        def follow(old: _Triple) -> _Triple:
             loss, count, done = _followed(world, policy, start)
             return jnp.where(done, start, -1), loss, old[2] + count
 
@@ -130,21 +136,20 @@ class Judged(NamedTuple):
         return Judged(chain, current, known, loss, followed), regret
 
 
-def _followed(world: World, policy: Policy, start: Array) -> tuple[Array, Array, Array]:
+def _followed(world: World, policy: Policy, start: Array) -> _Triple:
     """The expected sum of gaps, the states met, and whether they were few enough to finish."""
-    kernel: Any = world.mdp.transitions
-    (horizon, states), width = world.values.shape, kernel.successors.shape[-1]
+    (horizon, states), width = world.values.shape, world.lists.successors.shape[-1]
 
-    def step(carry: tuple) -> tuple:
-        stage, count, queue, masses, total = carry
+    def step(carry: tuple[Array, Array, _Front]) -> tuple[Array, Array, _Front]:
+        stage, count, (queue, masses, total) = carry
 
-        def visit(place: Array, carry: tuple) -> tuple:
+        def visit(place: Array, carry: _Front) -> _Front:
             queue, masses, total = carry
             s = kept(take(queue.states, stage & 1, place))
             a, mass = kept(policy(stage, s)), kept(take(masses, stage & 1, s))
 
-            def spread(slot: Any, carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
-                following, chance = (at_stage(array, stage, s, a, slot) for array in kernel)
+            def hand_on(slot: Index, carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
+                following, chance = (at_stage(array, stage, s, a, slot) for array in world.lists)
                 queue, masses = carry[0].push(stage + 1, following, chance > 0), carry[1]
                 fresh = queue.length > carry[0].length
                 old = jnp.where(fresh, 0, take(masses, ~stage & 1, following))
@@ -152,19 +157,19 @@ def _followed(world: World, policy: Policy, start: Array) -> tuple[Array, Array,
 
             total += mass * world.gap(stage, s, a)
             if width > _MOST_UNROLLED:
-                return *forward(width, spread, (queue, masses)), total
+                return *forward(width, hand_on, (queue, masses)), total
             for slot in range(width):
-                queue, masses = spread(slot, (queue, masses))
+                queue, masses = hand_on(slot, (queue, masses))
             return queue, masses, total
 
         emptied = queue._replace(length=jnp.int32(0)), masses, total
         after = lax.fori_loop(jnp.int32(0), queue.length, visit, emptied)
-        return stage + 1, count + queue.length, *after
+        return stage + 1, count + queue.length, after
 
-    def goes_on(carry: tuple) -> Array:
-        return (carry[0] < horizon) & (carry[2].length <= states // _FOLLOWED_SHARE)
+    def goes_on(carry: tuple[Array, Array, _Front]) -> Array:
+        return (carry[0] < horizon) & (carry[2][0].length <= states // _FOLLOWED_SHARE)
 
     zero, masses = jnp.int32(0), put(jnp.zeros((2, states), real()), 1, 0, start)
-    first = zero, zero, Queue.empty(states).push(zero, start), masses, as_real(0)
-    stage, count, _, _, total = lax.while_loop(goes_on, step, first)
+    first = zero, zero, (Queue.empty(states).push(zero, start), masses, as_real(0))
+    stage, count, (_, _, total) = lax.while_loop(goes_on, step, first)
     return total, count, stage == horizon

@@ -1,22 +1,21 @@
 """What users' code computes now, as a traced program, and dropping compiled code that is stale."""
 
-import functools
 import random
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxlinrl._base.classes import Classes
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.graphs import Graph, summarise
-from jaxlinrl._base.loops import repeat, take
+from jaxlinrl._base.loops import repeat
 from jaxlinrl._base.numerics import as_real, cast_floats, real
 from jaxlinrl._base.reads import digest_of_reads
-from jaxlinrl.agents.protocol import one_keeps, optional
+from jaxlinrl.agents.boundary import prepare_agent
+from jaxlinrl.agents.protocol import Agent, one_keeps, optional
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.simulation import probes, run
@@ -33,44 +32,55 @@ def edits() -> int:
     return len(_edits)
 
 
-def model_graph(model: Any, always: bool = False) -> Graph | None:
+def model_graph(model: object, always: bool = False) -> Graph | None:
     """The graph of a `Simulator`, or of a family that is a pytree, with its leaves as arguments.
 
     It is None if no user's code is in it, and is traced again only if something that the code
     reads has changed. `always` traces it regardless.
     """
-    return _graph("model", _model_program, (model,), (model,), (), always)
+    return _graph("model", partial(_model_program), (model,), always)
 
 
 def agent_graph(
-    agent: Any, model: Model, episodes: int, watch: probes.Watch, always: bool = False
+    agent: Agent, model: Model, episodes: int, watch: probes.Watch, always: bool = False
 ) -> Graph | None:
     """The same for a prepared agent and its probes, on a model of these shapes."""
-    program = functools.partial(_agent_program, episodes, watch.probes)
-    code = agent, *filter(callable, watch.probes)
-    return _graph("agent", program, (agent, model), code, (episodes, watch.probes), always)
+    program = partial(_agent_program, episodes, watch.probes)
+    return _graph("agent", program, (agent, model), always, *filter(callable, watch.probes))
 
 
-def traced_length(agent: Any, episodes: int) -> int:
+def ready(agent: Agent, model: Model, episodes: int, watch: probes.Watch) -> Agent:
+    """The agent, prepared and checked against the model. Stale compiled code is dropped."""
+    agent = prepare_agent(agent)
+    if isinstance(model, Simulator):
+        model_graph(model)
+    run.check_match(agent, model, episodes)
+    agent_graph(agent, model, episodes, watch)
+    return agent
+
+
+def traced_length(agent: Agent, episodes: int) -> int:
     """The K at which a sweep takes an agent's graph. A longer one has the same, if K is ignored."""
     return _ANY_LENGTH if optional(agent, "anytime") else episodes
 
 
 def _graph(
-    what: str, program: Callable, given: tuple, code: tuple, fixed: Hashable, always: bool
+    what: str, program: partial[object], given: Sequence[object], always: bool, *watched: object
 ) -> Graph | None:
+    """Users' code is in the first of the program's `given` arguments, and in what is `watched`."""
+    code = given[0], *watched
     if (reads := digest_of_reads(code)) is None and not always:
         return None
     leaves, structure = jax.tree.flatten(given)
     shapes = [jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype) for x in leaves]
-    kind = hash((structure, Classes.of(given), *shapes, fixed, real()))
+    kind = hash((structure, Classes.of(given), *shapes, program.args, real()))
     read_before, before = _known.get(kind, (None, None))
     if reads == read_before and not always:
         return before
 
     def trace() -> Graph:
         # A new function each time, because JAX would remember the trace of one that it had seen.
-        fresh = functools.partial(program)
+        fresh = partial(program)
         return summarise(jax.make_jaxpr(fresh)(*jax.tree.unflatten(structure, shapes)))
 
     if (graph := trace()) != before:
@@ -99,17 +109,16 @@ def _varies(trace: Callable[[], Graph], graph: Graph) -> bool:
     return True
 
 
-def _generators() -> tuple[Any, ...]:
+def _generators() -> tuple[object, ...]:
     """The states of Python's and NumPy's own, whose draws may agree by chance."""
     _, words, *rest = np.random.get_state()
     return random.getstate(), np.asarray(words).tobytes(), *rest
 
 
-def _model_program(model: Any) -> Any:
+def _model_program(given: Model | Callable[..., object]) -> object:
     # Traced, so that no draw is taken for a constant.
     key = jax.random.fold_in(jax.random.key(0), jnp.int32(0))
-    if not isinstance(model, Model):
-        model = model(key, as_real(0) + 0)
+    model = given if isinstance(given, Model) else given(key, as_real(0) + 0)
     if not isinstance(model, Simulator):
         return jax.tree.leaves(model) if isinstance(model, Model) else ()
     s, zero = model.begin(key), jnp.int32(0) + 0
@@ -117,23 +126,20 @@ def _model_program(model: Any) -> Any:
     return s, model.move(key, zero, s, zero), model.features(zero, s), means, model.optimum
 
 
-def _agent_program(episodes: int, watched: tuple, agent: Any, model: Model) -> Any:
+def _agent_program(
+    episodes: int, watched: tuple[probes.Probe, ...], agent: Agent, model: Model
+) -> object:
     """One episode by each method that a run may call, and the judging of it."""
-    model = cast_floats(model)
-    found, points = run.solve_and_check(model, None), jnp.ones(1, jnp.int32)
-    match = run.match_up(agent, model, found, jax.random.key(0), episodes, points)
-    first, luck = run.start(match, found.gap), take(match.luck_after(jnp.int32(0), 1), 0)
-    plan = match.plan(first.state, luck.number, luck.start)
-    tally, episode = match.booked(first.tally, plan, luck, None)
+    match, first = run.at_start(episodes, agent, cast_floats(model))
+    noise = match.next_noise(jnp.int32(0))
+    plan = match.plan(first.state, noise.number, noise.start)
+    tally, episode = match.booked(first.tally, plan, noise, None)
     after = match.learn(first.state, tally, plan, episode)
-    seen: list[Any] = [after, probes.look(match, after, watched) if watched else None]
-    seen += [
-        optional(agent, name)(match.problem, after.state) for name in ("healthy", "diagnostics")
-    ]
+    seen: list[object] = [after, probes.look(match, after, watched) if watched else None]
+    for name in "healthy", "diagnostics":
+        seen.append(optional(agent, name)(match.problem, after.state))
     if run.has_events(agent, model):
-        keeps: Array = one_keeps(agent, match.problem, first.state, plan, episode)
-        seen += [
-            keeps,
-            agent.absorb(match.problem, first.state, plan, *repeat((episode, keeps), 2)),
-        ]
+        keeps = one_keeps(agent, match.problem, first.state, plan, episode)
+        block = repeat((episode, keeps), 2)
+        seen += [keeps, optional(agent, "absorb")(match.problem, first.state, plan, *block)]
     return seen, optional(agent, "uses_start"), optional(agent, "reward_range")

@@ -5,56 +5,70 @@ Each does its work once, and `backends` decides how many runs go through it at a
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxlinrl._base.bits import with_parity
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault, in_words
 from jaxlinrl._base.host import check_fits
-from jaxlinrl._base.loops import repeat, take, when
+from jaxlinrl._base.loops import repeat, when
 from jaxlinrl._base.numerics import as_real, cast_floats, project, tree_bytes
 from jaxlinrl._base.parameters import within_bounds
-from jaxlinrl.agents.protocol import (
-    NeedsTableError,
-    Problem,
-    SimulatorProblem,
-    columns_of,
-    optional,
-    stands_for,
-)
+from jaxlinrl._base.types import Key, Tree
+from jaxlinrl.agents import protocol
+from jaxlinrl.agents.protocol import Agent, Problem, columns_of, optional, stands_for
 from jaxlinrl.envs.checks import Model, check_playable, faults_of
 from jaxlinrl.envs.matrices import kernel_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import check_solvable, least_gap, optimal_q, resolves_gaps
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Sparse
+from jaxlinrl.envs.widening import widened
 from jaxlinrl.simulation import play
-from jaxlinrl.simulation.match import Carry, Match
-from jaxlinrl.simulation.play import Lockstep
+from jaxlinrl.simulation.play import Carry, Lockstep, Match
 from jaxlinrl.simulation.probes import Watch, look
-from jaxlinrl.simulation.sampler import Sampler
 from jaxlinrl.simulation.tally import NEVER, History, Switches, Tally
-from jaxlinrl.simulation.world import World
+from jaxlinrl.simulation.world import Sampler, World
+
+OUTCOMES = ("regret", "ok", "fault")
+"""Names in results that no diagnostic or probe may take."""
 
 
 class Run(NamedTuple):
-    """The result of `simulate`."""
+    """What `simulate` and `result` give. Under `vmap`, every array has more leading axes.
+
+    Attributes:
+        episode: `[P]` int32, the report points. By default P is 64, or K if that is less: round
+            numbers that end with K.
+        regret: `[P]`, the cumulative regret Σₖ V*₁(s₁ᵏ) − V^πₖ₁(s₁ᵏ) after those episodes. It is
+            exact on an `MDP`. On a `Simulator` it may be sampled, or NaN if it is unknown.
+        ok: `[]`, False if the numbers cannot be trusted. `why_not_ok` has the reasons.
+        diagnostics: The per-run variables of a results file, by name: `gap`, `regret_episodes`,
+            `last_regret_episode`, `final_suboptimality`, `optimistic_share` and `fault`; the
+            agent's own; and `[P, ...]` for each probe. Where regret is not exact, `returns` `[P]`
+            has the cumulative rewards.
+        history: Every episode, with `record=True`. Otherwise None.
+
+    Examples:
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.Uniform(), arms, jax.random.key(0), 8, record=True)
+        >>> run.episode.tolist()
+        [1, 2, 3, 4, 5, 6, 7, 8]
+        >>> bool(run.ok), run.why_not_ok, float(run.diagnostics["gap"])
+        (True, '', 0.5)
+    """
 
     episode: Array
-    """`[P]` episode numbers."""
     regret: Array
-    """`[P]` cumulative regret after those episodes: exact, unless a `Simulator` says otherwise."""
     ok: Array
-    """False if the numbers cannot be trusted. `why_not_ok` has the reason."""
     diagnostics: dict[str, Array]
-    """The simulator's diagnostics and the agent's own, by name."""
     history: History | None
-    """Every episode, with `record=True`."""
 
     @property
     def why_not_ok(self) -> str:
@@ -65,8 +79,9 @@ class Run(NamedTuple):
 class Solved(NamedTuple):
     """What depends on the model alone, and so is found once for all runs that share it."""
 
-    world: Any
-    columns: Any
+    world: World | Sampler
+    """Without its model, which `match_up` puts back."""
+    columns: Array | None
     gap: Array
     fault: Array
 
@@ -82,33 +97,49 @@ def solve_and_check(mdp: Model, reward_range: tuple[float, float] | None) -> Sol
     return Solved(world._replace(mdp=None), columns, least_gap(mdp, world.gaps), fault)  # type: ignore[arg-type]
 
 
-def problem_of(model: Model, episodes: int, columns: Any = None) -> Problem:
-    """What an agent is told of a model. `columns` are its survey's, if there is one."""
+def problem_of(model: Model, episodes: int, columns: Array | None = None) -> Problem:
+    """What an agent is told of a model. `columns` are those that solving it found, if any."""
     if isinstance(model, Simulator):
         sizes = model.horizon, episodes, model.actions, model.dim, model.blocks
-        return SimulatorProblem(model.features, *sizes)
-    features, kernel = model.stage_features, model.transitions
+        return protocol.SimulatorProblem(model.features, *sizes)
+    features, moves = model.stage_features, model.transitions
     columns = columns_of(features) if columns is None else columns
-    stationary = len(model.stage_rewards) == kernel_stages(kernel) == 1
-    successors = kernel.successors.shape[-1] if isinstance(kernel, Sparse) else model.states
+    stationary = len(model.stage_rewards) == kernel_stages(moves) == 1
+    successors = moves.successors.shape[-1] if isinstance(moves, Sparse) else model.states
     return Problem(features, columns, model.horizon, episodes, stationary, successors)
 
 
 def match_up(
-    agent: Any, mdp: Model, found: Solved, key: Array, episodes: int, points: Array
+    agent: Agent, mdp: Model, solved: Solved, key: Array, episodes: int, points: ArrayLike
 ) -> Match:
     """The fixed part of a run of a prepared agent."""
     world_key, agent_key = jax.random.split(key)
-    problem = problem_of(mdp, episodes, found.columns)
+    problem = problem_of(mdp, episodes, solved.columns)
     seed = with_parity(jax.random.bits(world_key, (2,), jnp.uint32))
     points = jnp.append(points, jnp.int32(NEVER))
-    return Match(agent, problem, found.world._replace(mdp=mdp), seed, agent_key, points)
+    world = solved.world._replace(mdp=mdp)  # type: ignore[arg-type]
+    return Match(agent, problem, world, seed, agent_key, points)
 
 
-def _start_shapes(match: Match) -> Any:
-    if match.problem.tabular:
-        return jax.ShapeDtypeStruct((), jnp.int32)
-    return match.world.mdp.arguments()["features"][1]
+class Given(NamedTuple):
+    """The arguments of a run that may be traced."""
+
+    agent: Agent
+    mdp: Model
+    key: Key
+
+    def widened(self) -> "Given":
+        """With the model in the working precision."""
+        return self._replace(mdp=widened(self.mdp))
+
+    def match(self, solved: Solved, episodes: int, points: ArrayLike) -> Match:
+        return match_up(self.agent, self.mdp, solved, self.key, episodes, points)
+
+
+def _start_shapes(match: Match) -> object:
+    if isinstance(match.world, Sampler):
+        return match.world.mdp.arguments()["features"][1]
+    return jax.ShapeDtypeStruct((), jnp.int32)
 
 
 def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()) -> Carry:  # noqa: B008
@@ -122,41 +153,43 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
         if not problem.tabular:
             raise InputError("switches compares whole policies, which needs a table of states.")
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
-    progress = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
+    carry = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
     if not watch.probes:
-        return progress
-    seen = jax.eval_shape(functools.partial(look, probes=watch.probes), match, progress)
-    return progress._replace(probed=repeat(jax.tree.map(jnp.zeros_like, seen), points + 1))
+        return carry
+    seen = jax.eval_shape(functools.partial(look, probes=watch.probes), match, carry)
+    return carry._replace(probed=repeat(jax.tree.map(jnp.zeros_like, seen), points + 1))
 
 
-def rehearse(function: Callable[[Match, Carry], Any], agent: Any, mdp: Model, episodes: int) -> Any:
+def at_start(episodes: int, agent: Agent, mdp: Model) -> tuple[Match, Carry]:
+    """A run to examine, before its first episode."""
+    solved = solve_and_check(mdp, None)
+    match = match_up(agent, mdp, solved, jax.random.key(0), episodes, jnp.ones(1, jnp.int32))
+    return match, start(match, solved.gap)
+
+
+def rehearse(
+    function: Callable[[Match, Carry], Tree], agent: Agent, mdp: Model, episodes: int
+) -> Tree:
     """The shapes that a function of a run gives. Nothing is computed."""
-
-    def at_start(agent: Any, mdp: Model) -> Any:
-        found = solve_and_check(mdp, None)
-        match = match_up(agent, mdp, found, jax.random.key(0), episodes, jnp.int32([episodes]))
-        return function(match, start(match, found.gap))
-
-    return jax.eval_shape(at_start, agent, mdp)
+    shapes: Tree = jax.eval_shape(lambda *xs: function(*at_start(episodes, *xs)), agent, mdp)
+    return shapes
 
 
-def has_events(agent: Any, mdp: Model) -> bool:
+def has_events(agent: Agent, mdp: Model) -> bool:
     """Whether the agent says when its plan lasts, in a model where that saves work."""
     return stands_for(agent, "absorb", "update") and isinstance(mdp, MDP)
 
 
 def advance(
-    match: Match, progress: Carry, stop: Array, events: bool, abreast: Lockstep | None = None
+    match: Match, carry: Carry, stop: Array, events: bool, abreast: Lockstep | None = None
 ) -> Carry:
     """The run after episode `stop`. Where it pauses makes no difference to its trajectory.
 
     With `events` it replans only when it must. `abreast` is for runs side by side.
     """
     if abreast is None:
-        return (play.on_events if events else play.every_episode)(match, progress, stop)
-    return (play.in_blocks if events else play.in_lockstep)(
-        match.abreast(), progress, stop, abreast
-    )
+        return (play.on_events if events else play.every_episode)(match, carry, stop)
+    return (play.in_blocks if events else play.in_lockstep)(match.abreast(), carry, stop, abreast)
 
 
 def regret_kind(mdp: Model) -> str:
@@ -180,33 +213,33 @@ def with_returns(outcome: Run, mdp: Model) -> Run:
     return outcome._replace(regret=outcome.regret * jnp.nan, history=history)
 
 
-def _next_losses(match: Match, progress: Carry) -> Array:
+def _next_losses(match: Match, carry: Carry) -> Array:
     """`[S]`, the regret that one more episode would have from each start."""
-    world, number = match.world, progress.tally.played + 1
+    world, number = match.solved, carry.tally.played + 1
     if not optional(match.agent, "uses_start"):
-        return world.losses(match.policy(match.plan(progress.state, number, jnp.int32(0))))
+        return world.losses(match.policy(match.plan(carry.state, number, jnp.int32(0))))
 
     def loss(s: Array) -> Array:
-        policy = match.policy(match.plan(progress.state, number, s))
+        policy = match.policy(match.plan(carry.state, number, s))
         return world.loss_from(policy, s, policy(jnp.int32(0), s))
 
     starts = jnp.arange(world.mdp.states, dtype=jnp.int32), (world.mdp.initial > 0).any(0)
-    return lax.map(lambda each: when(each[1], lambda _: loss(each[0]), as_real(0)), starts)
+    return as_real(lax.map(lambda each: when(each[1], lambda _: loss(each[0]), as_real(0)), starts))
 
 
 def judge(
-    match: Match, progress: Carry, abreast: Lockstep | None = None
+    match: Match, carry: Carry, abreast: Lockstep | None = None
 ) -> tuple[Array, dict[str, Array]]:
     """The `Fault`s that show in the agent and its episodes, and the run's diagnostics."""
     match = match if abreast is None else match.abreast()
-    agent, problem, (state, tally, _) = match.agent, match.problem, progress
+    agent, problem, (state, tally, _) = match.agent, match.problem, carry
     first, exact = _start_shapes(match), regret_kind(match.world.mdp) == "exact"
     plan = jax.eval_shape(match.plan, state, tally.played, first)
     estimates = jax.eval_shape(optional(agent, "estimate"), problem, plan, first) is not None
     share, unknown = as_real(tally.optimistic_episodes) / as_real(tally.played), as_real(jnp.nan)
     finite, suboptimality = jnp.isfinite(tally.total.value), unknown
     if problem.tabular:
-        suboptimality = project(_next_losses(match, progress), match.world.mdp.initial.mean(0))
+        suboptimality = project(_next_losses(match, carry), match.solved.mdp.initial.mean(0))
         finite &= jnp.isfinite(suboptimality)
     diagnostics = {
         "gap": tally.gap,
@@ -215,26 +248,26 @@ def judge(
         "final_suboptimality": suboptimality,
         "optimistic_share": share if estimates and exact else unknown,
     }
-    own = optional(agent, "diagnostics")(problem, state)
-    for name in own.keys() & {*diagnostics, "regret", "ok", "fault"}:
-        raise InputError(f"{type(agent).__name__}'s diagnostic {name!r} is taken: rename it.")
-    if tally.switches is not None:  # an agent's own diagnostic of this name wins
+    if tally.switches is not None:
         diagnostics["policy_switches"] = jnp.maximum(tally.switches.policies - 1, 0)
+    own = optional(agent, "diagnostics")(problem, state)
+    if taken := sorted(own.keys() & {*diagnostics, *OUTCOMES}):
+        raise InputError(f"{type(agent).__name__}'s diagnostic {taken[0]!r} is taken: rename it.")
     # On a sound table, only an action that does not exist has no regret.
     fault = Fault.invalid_action.unless(finite) if tally.fault is None else tally.fault
     fault |= Fault.unhealthy_agent.unless(optional(agent, "healthy")(problem, state))
     return fault | Fault.hyperparameter.unless(within_bounds(agent)), diagnostics | own
 
 
-def _check_without_table(agent: Any, model: Simulator, episodes: int) -> None:
-    def one_episode(match: Match, progress: Carry) -> Any:
-        return match.episode(progress, take(match.luck_after(jnp.int32(0), 1), 0)).state
+def _check_without_table(agent: Agent, model: Simulator, episodes: int) -> None:
+    def one_episode(match: Match, carry: Carry) -> object:
+        return match.episode(carry, match.next_noise(jnp.int32(0))).state
 
     name = type(agent).__name__
     try:
         optional(agent, "check")(problem_of(model, episodes))
         state = rehearse(one_episode, agent, model, episodes)
-    except NeedsTableError as error:
+    except protocol.NeedsTableError as error:
         raise InputError(
             f"{name} needs a table of states ({error}), and this model has none: use an MDP, or an "
             "agent that works from features alone, such as LSVIUCB."
@@ -249,7 +282,7 @@ def _check_without_table(agent: Any, model: Simulator, episodes: int) -> None:
     check_fits(f"One run of {name}", 2 * tree_bytes(state), "use fewer episodes or features")
 
 
-def check_match(agent: Any, mdp: Model, episodes: int) -> None:
+def check_match(agent: Agent, mdp: Model, episodes: int) -> None:
     """Raise `InputError` if a prepared agent cannot run on this model."""
     check_playable(mdp, optional(agent, "reward_range"))
     if isinstance(mdp, Simulator):

@@ -1,11 +1,15 @@
 """The episodes at which cumulative regret is reported."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.numerics import is_traced
+
+Points = Sequence[float] | ArrayLike | None
+"""Episode numbers, as users give them."""
 
 MOST_EPISODES = 2_000_000_000
 _POINTS = 64
@@ -25,7 +29,7 @@ def _default(episodes: int) -> np.ndarray:
     return np.array([*sorted(chosen), episodes])
 
 
-def report_points(episodes: int, at: Any = None) -> np.ndarray:
+def report_points(episodes: int, at: Points = None) -> np.ndarray:
     """`at` as increasing int32 episode numbers within 1, …, K, or the default grid."""
     episodes = whole_number("episodes", episodes, most=MOST_EPISODES)
     if at is None:

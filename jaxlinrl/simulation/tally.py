@@ -1,6 +1,6 @@
 """The running account of a run's regret."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +9,38 @@ from jax import Array
 from jaxlinrl._base.loops import put, take
 from jaxlinrl._base.numerics import Sum, real
 from jaxlinrl.agents.protocol import Episode
+from jaxlinrl.simulation.judging import Judged
 
 NEVER = 2**31 - 1
 """A number that no episode reaches."""
 
 
 class History(NamedTuple):
-    """Every episode of a run."""
+    """Every episode of a run, which `record=True` keeps as `run.history`.
+
+    Attributes:
+        states: `[K, H + 1]` int32, from the start to where the last action led. A `Simulator`'s
+            states keep their own structure, with these leading axes.
+        actions: `[K, H]` int32.
+        rewards: `[K, H]`, as observed, so with the model's noise.
+        regret: `[K]`, each episode's own: V*₁(s₁) − V^π₁(s₁), for its policy π and start s₁.
+        estimate: `[K]`, the agent's value of the start state; NaN if it has none.
+
+    Examples:
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> run = jl.simulate(jl.agents.Uniform(), arms, jax.random.key(0), 8, record=True)
+        >>> history = jax.device_get(run.history)
+        >>> history.actions.shape, history.states.shape
+        ((8, 1), (8, 2))
+        >>> np.unique(history.regret[history.actions[:, 0] == 0]).tolist()  # the worse arm
+        [0.5]
+    """
 
     states: Array
-    """`[K, H + 1]`; from a simulator, its states with those leading axes."""
     actions: Array
-    """`[K, H]`."""
     rewards: Array
-    """`[K, H]`, as observed."""
     regret: Array
-    """`[K]`, each episode's own."""
     estimate: Array
-    """`[K]`, the agent's value of the start state; NaN if it has none."""
 
 
 class Outcome(NamedTuple):
@@ -58,6 +72,8 @@ class Switches(NamedTuple):
 
 
 class Tally(NamedTuple):
+    """The account of a run after the episodes that it has `played`."""
+
     played: Array
     total: Sum
     curve: Array
@@ -71,13 +87,13 @@ class Tally(NamedTuple):
     gap: Array
     """The model's, found once at the start."""
     switches: Switches | None = None
-    judged: Any = None
-    """The last policy's `Judged`, only while a loop plays episodes."""
+    judged: Judged | None = None
+    """Only while a loop plays episodes."""
     fault: Array | None = None
     """The `Fault`s met so far on a simulator, which can be checked only as it is played."""
 
     @classmethod
-    def empty(cls, points: int, horizon: int, recorded: int, gap: Array, state: Any) -> "Tally":
+    def empty(cls, points: int, horizon: int, recorded: int, gap: Array, state: object) -> "Tally":
         """The tally before episode 1, with room for `recorded` episodes of such states."""
         history = History(
             jax.tree.map(lambda x: jnp.zeros((recorded, horizon + 1, *x.shape), x.dtype), state),

@@ -1,34 +1,36 @@
-"""The true model as a run meets it: drawing episodes, and the exact regret of a policy."""
+"""The true model as a run meets it: drawing episodes, and the exact regret of a policy.
+
+`World` is a solved table, and `Sampler` stands in for it on a `Simulator`.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from jaxlinrl._base import loops
 from jaxlinrl._base.bits import threefry, to_uniform
+from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.hints import kept
-from jaxlinrl._base.loops import (
-    at_most,
-    at_stage,
-    backward,
-    chosen_at,
-    each_stage,
-    take,
-    through_stages,
-)
-from jaxlinrl._base.numerics import as_real, project
+from jaxlinrl._base.loops import at_stage, backward, each_stage, take, through_stages
+from jaxlinrl._base.numerics import as_real, at_least, project
+from jaxlinrl._base.types import Index
 from jaxlinrl.agents.protocol import Episode
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import action_gaps
+from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Factored, Sparse
+from jaxlinrl.envs.trials import SLACK
 
 Policy = Callable[[Array, Array], Array]
 """From a stage and a state to an action."""
 
 _MOST_SCANNED_STATES = 32
+# A mean reward is out of range if that of so many draws is, by so many standard errors.
+_DRAWS, _SURE = 1024, 7
 
 
 class Noise(NamedTuple):
@@ -38,7 +40,7 @@ class Noise(NamedTuple):
     start: Array
     moves: Array
     """`[H]` random words for the next states; for a simulator, `[H, 2]` keys' words."""
-    noise: Array | None
+    rewards: Array | None
     """`[H]` random words for the rewards."""
 
 
@@ -55,7 +57,7 @@ def _bisect(cumulative: Callable[[Array], Array], count: int, uniform: Array) ->
         probe = jnp.minimum(low + (1 << bit), count - 1)
         return jnp.where(cumulative(probe - 1) <= uniform, probe, low)
 
-    return backward(bits, step, jnp.int32(0))
+    return backward(bits, step, jnp.asarray(0, jnp.int32))
 
 
 def _draw(table: Array, index: tuple[Array, ...], uniform: Array) -> Array:
@@ -67,6 +69,8 @@ def _draw(table: Array, index: tuple[Array, ...], uniform: Array) -> Array:
 
 
 class World(NamedTuple):
+    """A table of states, solved."""
+
     mdp: MDP
     values: Array
     """`[H, S]`, V*."""
@@ -80,19 +84,22 @@ class World(NamedTuple):
     @classmethod
     def of(cls, mdp: MDP, q: Array) -> "World":
         """From the model and its Q*."""
-        kernel = mdp.transitions
-        if isinstance(kernel, Factored):
-            moves = _cumulative(kernel.anchors).mT
+        if isinstance(mdp.transitions, Factored):
+            moves = _cumulative(mdp.transitions.anchors).mT
         else:
-            moves = _cumulative(kernel.probabilities)
+            moves = _cumulative(mdp.transitions.probabilities)
         values = q.max(-1)
         return cls(mdp, values, action_gaps(q, values), _cumulative(mdp.initial), moves)
 
     @property
+    def lists(self) -> Sparse:
+        """The transitions, where they are known to be lists of successors."""
+        return cast(Sparse, self.mdp.transitions)
+
+    @property
     def is_certain(self) -> bool:
         """Whether every state-action has one successor."""
-        kernel = self.mdp.transitions
-        return isinstance(kernel, Sparse) and kernel.successors.shape[-1] == 1
+        return isinstance(self.mdp.transitions, Sparse) and self.lists.successors.shape[-1] == 1
 
     @property
     def rejudges(self) -> bool:
@@ -100,28 +107,28 @@ class World(NamedTuple):
         listed = isinstance(self.mdp.transitions, Sparse)
         return listed and self.mdp.horizon > 1 and not self.is_certain
 
-    def luck(self, seed: Array, numbers: Array) -> Noise:
-        """The stacked luck of episodes `[B]`. Each depends on its number and the seed alone."""
+    def noise(self, seed: Array, numbers: Array) -> Noise:
+        """The stacked noise of episodes `[B]`. Each depends on its number and the seed alone."""
         slots = np.arange(self.mdp.horizon + 1, dtype=np.uint32)
         first, second = threefry(seed, numbers[None, :], slots[:, None])
         # With two states XLA would copy the hash into every lookup, and LLVM never finish with it.
         first = kept(first)
-        rows = jax.lax.rem(numbers - 1, np.int32(len(self.starts)))
+        rows = lax.rem(numbers - 1, np.int32(len(self.starts)))
         starts = jax.vmap(lambda row, uniform: _draw(self.starts, (row,), uniform))
-        noise = second[:-1].T if self.mdp.noisy else None
-        return Noise(numbers, starts(rows, to_uniform(first[0])), first[1:].T, noise)
+        rewards = second[:-1].T if self.mdp.noisy else None
+        return Noise(numbers, starts(rows, to_uniform(first[0])), first[1:].T, rewards)
 
-    def play(self, policy: Policy, luck: Noise) -> Episode:
+    def play(self, policy: Policy, noise: Noise) -> Episode:
         """One episode under a policy."""
 
         def step(s: Array, stage: Array) -> tuple[Array, tuple[Array, Array, Array]]:
             a = policy(stage, s)
-            word = jnp.uint32(0) if luck.noise is None else take(luck.noise, stage)
-            following = self._move(stage, s, a, to_uniform(take(luck.moves, stage)))
+            word = jnp.uint32(0) if noise.rewards is None else take(noise.rewards, stage)
+            following = self._move(stage, s, a, to_uniform(take(noise.moves, stage)))
             return following, (following, a, self.mdp.observe(stage, s, a, word))
 
-        states, actions, rewards = through_stages(self.mdp.horizon, step, luck.start)
-        return Episode(luck.number, jnp.append(luck.start, states), actions, rewards)
+        states, actions, rewards = through_stages(self.mdp.horizon, step, noise.start)
+        return Episode(noise.number, jnp.append(noise.start, states), actions, rewards)
 
     def assess(
         self, policy: Policy, start: Array, episode: Episode, regret: Array | None
@@ -135,15 +142,14 @@ class World(NamedTuple):
 
     def along(self, episode: Episode) -> tuple[Array, Array]:
         """An episode's sum of gaps, and whether that is its regret: all its moves were certain."""
-        kernel: Any = self.mdp.transitions
 
         def step(stage: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
             s, a = take((episode.states, episode.actions), stage)
-            ways = (at_stage(kernel.probabilities, stage, s, a) > 0).sum(dtype=jnp.int32)
+            ways = (at_stage(self.lists.probabilities, stage, s, a) > 0).sum(dtype=jnp.int32)
             return sums[0] + self._gap_in(episode, stage), sums[1] & (ways == 1)
 
         first = as_real(0), jnp.bool(True)
-        return at_most(self.mdp.horizon, lambda _, sums: sums[1], step, first)
+        return loops.at_most(self.mdp.horizon, lambda _, sums: sums[1], step, first)
 
     def losses(self, policy: Policy, first_stage: int = 0) -> Array:
         """`[S]`: V* − V^π at `first_stage`.
@@ -153,18 +159,18 @@ class World(NamedTuple):
         """
         states = jnp.arange(self.mdp.states, dtype=jnp.int32)
 
-        def choices(stage: Any) -> tuple[Array, Array]:
+        def choices(stage: Array) -> tuple[Array, Array]:
             actions = jax.vmap(policy, (None, 0))(stage, states)
-            return actions, self._or_nan(actions, chosen_at(self.gaps, stage, actions))
+            return actions, self._or_nan(actions, loops.chosen_at(self.gaps, stage, actions))
 
         def step(offset: Array, later: Array) -> Array:
             actions, gaps = choices(stage := offset + first_stage)
             return gaps + self.mdp.transitions.expect_under(stage, actions, later)
 
         last = self.mdp.horizon - 1
-        return backward(last - first_stage, step, kept(choices(np.int32(last))[1]))
+        return backward(last - first_stage, step, kept(choices(cast(Array, np.int32(last)))[1]))
 
-    def gap(self, stage: Any, s: Array, action: Array) -> Array:
+    def gap(self, stage: Index, s: Array, action: Array) -> Array:
         """V* − Q* of one action."""
         return self._or_nan(action, take(self.gaps, stage, s, action))
 
@@ -175,7 +181,7 @@ class World(NamedTuple):
             return gap
         return gap + self.mdp.transitions.expect_at(0, start, action, self.losses(policy, 1))
 
-    def _gap_in(self, episode: Episode, stage: Any) -> Array:
+    def _gap_in(self, episode: Episode, stage: Index) -> Array:
         return self.gap(stage, *take((episode.states, episode.actions), stage))
 
     def _or_nan(self, action: Array, gap: Array) -> Array:
@@ -183,16 +189,106 @@ class World(NamedTuple):
         return jnp.where((action >= 0) & (action < self.mdp.actions), gap, jnp.nan)
 
     def _move(self, stage: Array, s: Array, a: Array, uniform: Array) -> Array:
-        kernel = self.mdp.transitions
-        if isinstance(kernel, Dense):
+        transitions = self.mdp.transitions
+        if isinstance(transitions, Dense):
             return _draw(self.moves, (stage, s, a), uniform)
-        if isinstance(kernel, Sparse):
+        if isinstance(transitions, Sparse):
             slot = _draw(self.moves, (stage, s, a), uniform)
-            return at_stage(kernel.successors, stage, s, a, slot)
-        mixture, jump = at_stage(kernel.mixture, stage, s, a), at_stage(kernel.jumps, stage, s, a)
+            return at_stage(transitions.successors, stage, s, a, slot)
+        mixture, jump = (at_stage(x, stage, s, a) for x in (transitions.mixture, transitions.jumps))
 
         def cumulative(following: Array) -> Array:
             linear = project(at_stage(self.moves, stage, following), mixture)
-            return (1 - kernel.zeta) * linear + kernel.zeta * as_real(following >= jump)
+            return (1 - transitions.zeta) * linear + transitions.zeta * as_real(following >= jump)
 
         return _bisect(cumulative, self.mdp.states, uniform)
+
+
+def _key(words: Array) -> Array:
+    return cast(Array, jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+
+class Sampler(NamedTuple):
+    """A `Simulator`, with the methods of `World`. A state here may be any pytree of arrays."""
+
+    mdp: Simulator
+    bounds: Array | None
+    """`[2]`, the mean rewards that the agent assumes, if it assumes any."""
+
+    def noise(self, seed: Array, numbers: Array) -> Noise:
+        """Each key holds the words from which a table would draw: the state's, and the reward's."""
+        slots = np.arange(self.mdp.horizon + 1, dtype=np.uint32)
+        first, second = threefry(seed, numbers[:, None], slots[None, :])
+        words = jnp.stack([first, jnp.roll(second, 1, axis=1)], -1)
+        starts = jax.vmap(lambda own: self.mdp.begin(_key(own)))(words[:, 0])
+        return Noise(numbers, starts, words[:, 1:], None)
+
+    def play(self, policy: Policy, noise: Noise) -> Episode:
+        def step(s: Array, stage: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+            a = policy(stage, s)
+            following, reward = self.mdp.move(_key(take(noise.moves, stage)), stage, s, a)
+            return following, (following, a, reward)
+
+        later, actions, rewards = through_stages(self.mdp.horizon, step, noise.start)
+        states = jax.tree.map(lambda s, rest: jnp.concatenate([s[None], rest]), noise.start, later)
+        return Episode(noise.number, states, actions, rewards)
+
+    def assess(
+        self, policy: Policy, start: Array, episode: Episode, regret: Array | None
+    ) -> tuple[Array, Array]:
+        """An episode's regret, unless it is given, and the best value that a bandit's start has."""
+        best = jnp.nan if self.mdp.means is None else as_real(self.mdp.means(start)).max()
+        return self.regret(episode) if regret is None else regret, as_real(best)
+
+    def regret(self, episode: Episode) -> Array:
+        """Exact for a bandit that gives its means. Otherwise against the optimum, or else 0."""
+        model = self.mdp
+        if model.means is None:
+            return as_real(0 if model.optimum is None else model.optimum) - episode.rewards.sum()
+        means = as_real(model.means(take(episode.states, 0)))
+        best, own = means.max(), take(means, episode.actions[0])
+        return jnp.where(at_least(own, best), 0, best - own)
+
+    def faults(self, episode: Episode, noise: Noise) -> Array:
+        """The assumptions that an episode broke, as `Fault`s."""
+        model, actions = self.mdp, episode.actions
+        rows = each_stage(
+            model.horizon, lambda h: as_real(model.features(jnp.int32(h), take(episode.states, h)))
+        )
+        squares = jnp.square(rows).sum(-1)
+        finite = jnp.isfinite(squares.sum() + episode.rewards.sum() + self.regret(episode))
+        fault = Fault.invalid_model.unless(finite)
+        fault |= Fault.feature_norm.unless(~(squares > 1 + 2 * SLACK).any())
+        fault |= Fault.invalid_action.unless(((actions >= 0) & (actions < model.actions)).all())
+        if self.bounds is None:
+            return fault
+        if model.means is None:
+            return fault | Fault.reward_range.unless(~self._pays_out_of_range(episode, noise))
+        means = as_real(model.means(noise.start))
+        return fault | Fault.reward_range.unless(~(self._excess(means) > 0).any())
+
+    def _excess(self, rewards: Array) -> Array:
+        assert self.bounds is not None
+        return jnp.maximum(self.bounds[0] - rewards, rewards - self.bounds[1]) - SLACK
+
+    def _pays_out_of_range(self, episode: Episode, noise: Noise) -> Array:
+        """Whether the step whose reward lies furthest out of range has its mean out of range too.
+
+        Noise may do that to one reward. So the step is drawn again, with keys that the run never
+        uses, for as long as its average stays out. That is not once, if the reward is in range.
+        """
+        stage = jnp.int32(self._excess(episode.rewards).argmax())
+        s, a, seen = take((episode.states, episode.actions, episode.rewards), stage)
+        key = _key(take(noise.moves, stage))
+
+        def is_out(sums: tuple[Array, Array, Array]) -> Array:
+            return (sums[0] < _DRAWS) & (self._excess(seen + sums[1] / as_real(sums[0])) > 0)
+
+        def draw(sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            shift = self.mdp.move(jax.random.fold_in(key, ~sums[0]), stage, s, a)[1] - seen
+            return sums[0] + 1, sums[1] + shift, sums[2] + shift**2
+
+        first = jnp.int32(1), as_real(0), as_real(0)
+        count, shifts, squares = lax.while_loop(is_out, draw, first)
+        error = jnp.sqrt(jnp.maximum(squares - shifts**2 / _DRAWS, 0)) / _DRAWS
+        return jnp.equal(count, _DRAWS) & (self._excess(seen + shifts / _DRAWS) > _SURE * error)

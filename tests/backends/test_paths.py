@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import subprocess
 import sys
@@ -23,12 +24,12 @@ pytestmark = pytest.mark.usefixtures("x64")
 FAMILY, ZETAS, SEEDS, K = jl.envs.RandomLinear(), [0, 0.25], 8, 300
 
 
-def in_a_kernel(compiled):
+def is_native(compiled):
     """Whether the episodes are played in a marked call, of which no part went to a library."""
     lines = [
-        line for line in compiled.as_text().splitlines() if re.search("episodes.*one_kernel", line)
+        line for line in compiled.as_text().splitlines() if re.search("episodes.*native_loop", line)
     ]
-    marked = any(re.search("to_apply=%?one_kernel.*xla_cpu_small_call", line) for line in lines)
+    marked = any(re.search("to_apply=%?native_loop.*xla_cpu_small_call", line) for line in lines)
     return marked and not any("ynn" in line for line in lines)
 
 
@@ -58,26 +59,36 @@ def plays_with(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("agent", [CertLSVIUCB(), LSVIUCB()], ids=["cert", "lsvi"])
-def test_a_sweep_and_a_users_own_jit_are_one_kernel_and_agree(agent, monkeypatch):
+def test_a_sweep_and_a_users_own_jit_are_native_and_agree(agent, monkeypatch):
     programs = plays_with(monkeypatch)
     data, (compiled, regret) = sweep(agent), own_sweep(agent)
-    assert all(map(in_a_kernel, [programs[0], compiled]))
+    assert all(map(is_native, [programs[0], compiled]))
     np.testing.assert_allclose(regret, data["regret"][0, ..., -1], rtol=1e-12)
+
+
+# One agent for each kind of program: plans that last by `keeps_plan`, a plan for every episode,
+# plans that last by `first_change`, and loops of uneven length from each start.
+SHARING = [("CertLSVIUCB", "gpu"), ("CertLSVIUCB", "0"), ("LSVIUCB", "gpu")]  # with the test above
+KINDS = [*SHARING, ("RareLSVIUCB", "gpu"), ("Eleanor", "gpu")]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "path"),
-    [(name, "gpu") for name in BUILT_IN]
-    + [case(name, "0", usual=name in ("CertLSVIUCB", "LSVIUCB")) for name in BUILT_IN],
+    [
+        case(*pair, usual=pair in KINDS, optimised=pair in SHARING)
+        for pair in itertools.product(BUILT_IN, ["gpu", "0"])
+    ],
 )
-def test_every_agent_sweeps_side_by_side_as_in_the_kernel(name, path, monkeypatch):
+def test_every_agent_sweeps_side_by_side_as_in_the_native_loop(name, path, monkeypatch):
     family = jl.envs.RandomLinear(horizon=horizon_for(name))
     expected, programs = sweep(BUILT_IN[name](), family), plays_with(monkeypatch)
     monkeypatch.setenv("JAXLINRL_ONE_KERNEL", path)
     assert_same(sweep(BUILT_IN[name](), family), expected)
-    assert not in_a_kernel(programs[0])
+    assert not is_native(programs[0])
 
 
 @pytest.mark.slow
@@ -100,8 +111,14 @@ def agent_like_greedy(**methods):
     return jax.tree_util.register_dataclass(cls)()
 
 
+@functools.cache
+def greedy_regret():
+    return own_sweep(Greedy(), bandits)[1]
+
+
 @pytest.mark.slow
-def test_ordinary_jax_is_one_kernel_and_what_is_not_still_runs():
+@pytest.mark.optimised
+def test_ordinary_jax_is_native_and_what_is_not_still_runs():
     def update(self, problem, state, plan, episode):
         pair = episode.states[0], episode.actions[0]
         sums = jnp.matmul(jnp.eye(2), state[0].at[pair].add(episode.rewards[0]))
@@ -110,30 +127,31 @@ def test_ordinary_jax_is_one_kernel_and_what_is_not_still_runs():
     def act(self, problem, plan, stage, s):
         return jnp.sort(jnp.stack([plan[s], plan[s] + 1]))[0]
 
-    expected = own_sweep(Greedy(), bandits)[1]
+    expected = greedy_regret()
     for methods, fused in ({"update": update}, True), ({"act": act}, False):
         compiled, regret = own_sweep(agent_like_greedy(**methods), bandits)
-        assert in_a_kernel(compiled) == fused
+        assert is_native(compiled) == fused
         np.testing.assert_allclose(regret, expected, rtol=1e-12)
 
 
 @pytest.mark.slow
-def test_large_arrays_leave_the_kernel_and_play_the_same(monkeypatch):
-    expected = own_sweep(Greedy(), bandits)[1]
+@pytest.mark.optimised
+def test_large_arrays_leave_the_native_loop_and_play_the_same(monkeypatch):
+    expected = greedy_regret()
     monkeypatch.setattr(paths, "_SMALL", 0)
     compiled, regret = own_sweep(agent_like_greedy(), bandits)
-    assert not in_a_kernel(compiled)
+    assert not is_native(compiled)
     np.testing.assert_allclose(regret, expected, rtol=1e-12)
 
 
-def test_a_jax_that_cannot_compile_the_kernel_takes_another_path(monkeypatch):
+def test_a_jax_that_cannot_compile_a_native_loop_takes_another_path(monkeypatch):
     def refuse(function):
         raise jax.errors.JaxRuntimeError("UNIMPLEMENTED")
 
     assert native.works()
     monkeypatch.setattr(native, "fused", refuse)
     monkeypatch.setattr(native, "works", native.works.__wrapped__)
-    assert not in_a_kernel(own_sweep(agent_like_greedy(), bandits)[0])
+    assert not is_native(own_sweep(agent_like_greedy(), bandits)[0])
 
 
 def test_the_path_is_chosen_when_the_program_is_lowered():
@@ -186,8 +204,8 @@ many = jax.vmap(lambda seed: final_regret(Greedy(), bandits, seed, 0.1))
 seeds, mesh = np.arange(4, dtype=np.uint32), Mesh(np.array(jax.devices()), ("runs",))
 expected, split = jax.jit(many)(seeds), jax.device_put(seeds, NamedSharding(mesh, P("runs")))
 mapped = jax.shard_map(many, mesh=mesh, in_specs=P("runs"), out_specs=P("runs"), check_vma=False)
-for found in jax.jit(many)(split), jax.jit(mapped)(split), jax.pmap(many)(seeds.reshape(2, 2)):
-    np.testing.assert_allclose(np.ravel(found), expected, rtol=1e-5)
+for split_up in jax.jit(many)(split), jax.jit(mapped)(split), jax.pmap(many)(seeds.reshape(2, 2)):
+    np.testing.assert_allclose(np.ravel(split_up), expected, rtol=1e-5)
 """
 
 

@@ -9,16 +9,21 @@ import pytest
 from jaxlinrl.backends import compiler_options, paths
 from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
+from tests.backends import programs
 from tests.backends.programs import PROGRAMS, arguments, reductions, with_vectors
+from tests.core.models import case
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 PATHS = {
-    "one by one in a kernel": ("1", False),
-    "abreast in a kernel": ("1", True),
+    "one by one in a native loop": ("1", False),
+    "abreast in a native loop": ("1", True),
     "side by side": ("0", False),
     "as on a GPU": ("gpu", False),
 }
+# What XLA's optimiser and libraries might compute otherwise.
+OPTIMISED = programs.products, reductions, programs.writes, programs.long
+slow, optimised = pytest.mark.slow, pytest.mark.optimised
 
 
 @functools.cache
@@ -27,23 +32,27 @@ def plainly(program):
     return jax.jit(jax.vmap(program), compiler_options=compiler_options())
 
 
-def assert_equal(found, expected):
-    for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+def assert_equal(results, expected):
+    for ours, theirs in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-12)
 
 
 @pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(
+    "program", [pytest.param(x, marks=[slow, optimised] * (x in OPTIMISED)) for x in PROGRAMS]
+)
 def test_every_path_equals_vmap(program, path):
-    kernel, even = PATHS[path]
-    one = lambda *each: over_runs(Settings(kernel, 1), program, *each, even=even)  # noqa: E731
+    setting, even = PATHS[path]
+    one = lambda *each: over_runs(Settings(setting, 1), program, *each, even=even)  # noqa: E731
     ours = jax.jit(jax.vmap(one)).lower(*arguments(0)).compile()
-    assert ("one_kernel" in ours.as_text()) == (kernel == "1")
+    assert ("native_loop" in ours.as_text()) == (setting == "1")
     for seed in range(5):
         assert_equal(ours(*arguments(seed)), plainly(program)(*arguments(seed)))
 
 
+@slow
+@optimised
 @pytest.mark.parametrize("program", [reductions, with_vectors])
 def test_the_path_for_large_arrays_equals_vmap_too(program, monkeypatch):
     monkeypatch.setattr(paths, "_SMALL", 0)
@@ -51,18 +60,23 @@ def test_the_path_for_large_arrays_equals_vmap_too(program, monkeypatch):
     assert_equal(ours(*arguments(0)), plainly(program)(*arguments(0)))
 
 
-@pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("program", PROGRAMS[2:5])
-def test_nested_vmaps_may_share_arguments(program, path):
-    def nested(function):
-        return jax.jit(jax.vmap(jax.vmap(function, (0, None)), (None, 0)))(*arguments(0))
+@functools.cache
+def nested(function):
+    return jax.jit(jax.vmap(jax.vmap(function, (0, None)), (None, 0)))(*arguments(0))
 
-    kernel, even = PATHS[path]
-    ours = nested(lambda *each: over_runs(Settings(kernel, 1), program, *each, even=even))
+
+@slow
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("program", [case(x, usual=x is programs.loops) for x in PROGRAMS[2:5]])
+def test_nested_vmaps_may_share_arguments(program, path):
+    setting, even = PATHS[path]
+    ours = nested(lambda *each: over_runs(Settings(setting, 1), program, *each, even=even))
     assert_equal(ours, nested(program))
 
 
-def test_a_kernel_survives_unused_constant_repeated_and_empty_arguments():
+@slow
+@optimised
+def test_a_native_loop_survives_unused_constant_repeated_and_empty_arguments():
     def count(unused, start, same, empty, step):
         double = lambda x: 2 * x + step * same + empty.sum()  # noqa: E731
         return jax.lax.while_loop(lambda x: x.sum() < 1e6, double, start), unused

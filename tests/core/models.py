@@ -29,6 +29,7 @@ def horizon_for(name):
     return 1 if name in ("LinUCB", "DSOFUL", "PhasedElimination", "SupLinUCB", "Balancing") else 2
 
 
-def case(*values, usual):
+def case(*values, usual, optimised=False):
     """A slow test's case. One that is not `usual` is left to `scripts/test --exhaustive`."""
-    return pytest.param(*values, marks=() if usual else pytest.mark.exhaustive)
+    marks = [pytest.mark.exhaustive] * (not usual) + [pytest.mark.optimised] * optimised
+    return pytest.param(*values, marks=marks)

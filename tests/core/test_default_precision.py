@@ -9,11 +9,10 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl import agents, envs
-from tests.core.models import case
+from tests.core.models import case, horizon_for
 from tests.sweep_helpers import Greedy, bandits
 
 KEY = jax.random.key(0)
-BANDIT_AGENTS = ("LinUCB", "DSOFUL", "PhasedElimination", "SupLinUCB", "Balancing")
 # The tolerance that the docs state: results are rounded to float32.
 ROUNDED = {"rtol": 1e-7, "atol": 0}
 
@@ -49,12 +48,12 @@ def hard_model(rng, horizon):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [case(n, usual=n in ("RareLSVIUCB", "PhasedElimination", "UCBVI")) for n in agents.BUILT_IN],
+    [case(n, usual=n == "RareLSVIUCB") for n in agents.BUILT_IN],
 )
 def test_a_run_that_is_ok_has_the_regret_of_float64(name):
     rng, agent, usable = np.random.default_rng(list(name.encode())), agents.BUILT_IN[name](), 0
     for _ in range(12):
-        mdp = hard_model(rng, 1 if name in BANDIT_AGENTS else 2)
+        mdp = hard_model(rng, horizon_for(name))
         if hasattr(agent, "ridge"):
             agent = dataclasses.replace(agent, ridge=10 ** rng.uniform(-10, 0))
         run = jl.simulate(agent, mdp, KEY, 100)
@@ -77,6 +76,7 @@ def test_a_small_ridge_without_noise():
     np.testing.assert_allclose(run.regret, wide, **ROUNDED)
 
 
+@pytest.mark.slow
 def test_float32s_rounding_of_unit_features_decides_no_tie():
     def actions(key):
         run = jl.simulate(agents.LinUCB(), envs.UnitBallBandit()(key, 0.0), key, 1, record=True)
@@ -98,6 +98,7 @@ def in_pieces(mdp, noise, key):
     return jl.result(progress).regret[-1] + 0.0 * jl.policy(progress)[0, 0].astype(float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [whole, in_pieces])
 def test_every_transformation_keeps_the_digits(run):
     """Its actions differ by less than float32 resolves, so any narrowing shows."""
@@ -106,13 +107,13 @@ def test_every_transformation_keeps_the_digits(run):
     with jax.enable_x64(True):
         wanted = np.asarray(jax.vmap(lambda key: whole(mdp, 0.25, key))(keys))
     assert (wanted > 0).all()
-    for found in (
+    for regret in (
         jax.jit(jax.vmap(one))(keys),
         jax.vmap(jax.jit(one))(keys, jnp.full(2, 0.25)),
         jax.vmap(lambda keys: jax.lax.map(one, keys))(keys[None])[0],
         jax.jit(jax.vmap(run, (None, None, 0)))(mdp, 0.25, keys),
     ):
-        np.testing.assert_allclose(found, wanted, **ROUNDED)
+        np.testing.assert_allclose(regret, wanted, **ROUNDED)
 
 
 def test_slopes_pass_through_a_jit():

@@ -54,34 +54,44 @@ def test_each_fault_on_a_table_has_its_name():
         ({"kept": np.nan}, "unhealthy_agent"),
         ({"length": 2.0, "kept": np.nan}, "feature_norm, unhealthy_agent"),
     ]:
-        found = compiled(**usual | changes)
-        assert (bool(found.ok), found.why_not_ok) == (not reason, reason)
+        outcome = compiled(**usual | changes)
+        assert (bool(outcome.ok), outcome.why_not_ok) == (not reason, reason)
 
 
-def paying(reward):
-    """A bandit whose contexts are uniform, and that pays `reward(key, rare)`."""
-    step = lambda key, stage, s, a: (s, reward(key, s > 0.995))  # noqa: E731
-    return jl.envs.Simulator(jax.random.uniform, step, lambda h, s: jnp.eye(2), horizon=1)
+def _pay(usual, rare, deviation, chance, key, stage, s, a):
+    mean, keys = jnp.where(s > 0.995, rare, usual), jax.random.split(key)
+    noisy = mean + deviation * jax.random.normal(keys[0])
+    return s, jnp.where(jax.random.uniform(keys[1]) < chance, noisy, 0.0)
+
+
+def _arms(stage, s):
+    return jnp.eye(2)
+
+
+def paying(usual, rare, deviation=0.0, chance=1.0):
+    """A bandit whose mean is `rare` in one context of 200. It pays only with a `chance`."""
+    step = jax.tree_util.Partial(_pay, *np.float64([usual, rare, deviation, chance]))
+    return jl.envs.Simulator(jax.random.uniform, step, _arms, horizon=1)
 
 
 @pytest.mark.parametrize(
-    ("reward", "reason"),
+    ("rewards", "reason"),
     [
-        (lambda key, rare: jnp.where(rare, 50.0, 0.5), "reward_range"),
-        (lambda key, rare: jnp.where(rare, -0.3, 0.5) + jax.random.normal(key) / 2, "reward_range"),
-        (lambda key, rare: 1 + 3 * jax.random.normal(key), ""),
-        (lambda key, rare: jnp.where(jax.random.uniform(key) < 0.6, 1.5, 0.0), ""),
+        ((0.5, 50.0), "reward_range"),
+        ((0.5, -0.3, 0.5), "reward_range"),
+        ((1.0, 1.0, 3.0), ""),
+        ((1.5, 1.5, 0.0, 0.6), ""),
     ],
     ids=["a sure 50", "a noisy -0.3", "noise around 1", "a lottery"],
 )
-def test_a_simulators_means_must_stay_in_the_agents_range(reward, reason):
-    run = jl.simulate(Fixed(), paying(reward), KEY)
+def test_a_simulators_means_must_stay_in_the_agents_range(rewards, reason):
+    run = jl.simulate(Fixed(), paying(*rewards), KEY)
     assert (bool(run.ok), run.why_not_ok) == (not reason, reason)
 
 
 @pytest.mark.slow
 def test_results_and_their_summary_say_why(tmp_path):
-    model = paying(lambda key, rare: jnp.where(rare, 50.0, 0.5))
+    model = paying(0.5, 50.0)
     data = jl.sweep({"a": Fixed()}, model, seeds=8, episodes=150, out=tmp_path)
     fault, bad = data["fault"], int((~data["ok"]).sum())
     flags = dict(zip(fault.flag_meanings.split(), fault.flag_masks, strict=True))

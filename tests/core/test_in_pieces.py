@@ -1,6 +1,7 @@
 """`start`, `advance`, `result` and `policy`; probes; switches; derivatives."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import jaxlinrl as jl
 from jaxlinrl import agents
+from tests.core.models import case
+from tests.core.players import Doubling, PlaysItsStart
 from tests.sweep_helpers import Greedy, bandits
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -18,13 +21,14 @@ KEY = jax.random.key(3)
 slow = pytest.mark.slow
 
 
+@functools.cache
 def model():
     return jl.envs.RandomLinear()(jax.random.key(1), 0.1)
 
 
-def assert_same_run(found, expected):
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+def assert_same_run(run, expected):
+    assert jax.tree.structure(run) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(run), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-10)
 
 
@@ -48,7 +52,7 @@ def test_any_pieces_make_the_whole(counts):
     progress = jl.start(*arguments, **options)
     for count in counts:
         progress = jl.advance(progress, count)
-    whole, played = jl.simulate(*arguments, **options), min(sum(counts), 100)
+    whole, played = jax.device_get(jl.simulate(*arguments, **options)), min(sum(counts), 100)
     so_far = jax.device_get(jl.result(progress))
     assert (
         so_far.episode[-1]
@@ -62,18 +66,23 @@ def test_any_pieces_make_the_whole(counts):
 
 @slow
 @pytest.mark.parametrize(
-    ("agent", "kernel"),
+    ("agent", "probe", "path"),
     [
-        pytest.param(agent, kernel, marks=() if kernel == usual else pytest.mark.exhaustive)
-        for agent, usual in [(agents.CertLSVIUCB(), "1"), (agents.RandomizedLSVI(), "gpu")]
-        for kernel in ["1", "gpu"]
+        case(agent, probe, path, usual=path == usual)
+        for agent, probe, usual in [
+            (Doubling(), "estimate", "1"),
+            (Greedy(), pulls, "gpu"),
+            (agents.CertLSVIUCB(), "weights", None),
+            (agents.RandomizedLSVI(), "weights", None),
+        ]
+        for path in ["1", "gpu"]
     ],
 )
-def test_uneven_pieces_under_vmap_and_scan(agent, kernel, monkeypatch):
+def test_uneven_pieces_under_vmap_and_scan(agent, probe, path, monkeypatch):
     mdp, keys = model(), jax.random.split(KEY, 3)
-    options = {"episodes": 300, "probe": "weights", "switches": True}
+    options = {"episodes": 300, "probe": probe, "switches": True}
     expected = jax.vmap(lambda key: jl.simulate(agent, mdp, key, **options))(keys)
-    monkeypatch.setenv("JAXLINRL_ONE_KERNEL", kernel)
+    monkeypatch.setenv("JAXLINRL_ONE_KERNEL", path)
 
     def in_pieces(key, counts):
         step = lambda now, count: (after := jl.advance(now, count), after.played)  # noqa: E731
@@ -90,9 +99,12 @@ def test_uneven_pieces_under_vmap_and_scan(agent, kernel, monkeypatch):
 
 
 @slow
-def test_a_policy_that_depends_on_the_start_evaluates_to_the_final_suboptimality():
+@pytest.mark.parametrize(
+    "agent", [case(PlaysItsStart(), usual=True), case(agents.Eleanor(), usual=False)], ids=type
+)
+def test_a_policy_that_depends_on_the_start_evaluates_to_the_final_suboptimality(agent):
     mdp = model()
-    progress = jl.advance(jl.start(agents.Eleanor(), mdp, KEY, 50), 20)
+    progress = jl.advance(jl.start(agent, mdp, KEY, 50), 20)
     each = [
         loss(dataclasses.replace(mdp, initial=np.eye(4)[[s]]), np.asarray(jl.policy(progress, s)))
         for s in range(4)
@@ -141,6 +153,23 @@ def test_probes_and_switches_agree_with_the_history(agent):
 def test_bad_input(call, message):
     with pytest.raises(jl.InputError, match=message):
         call(lambda **options: jl.start(Greedy(), bandits(KEY, 0.0), KEY, 100, **options))
+
+
+def test_a_name_that_the_results_use_is_refused():
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass(frozen=True)
+    class Counting(agents.Uniform):
+        def diagnostics(self, problem, state):
+            return {"policy_switches": jnp.int32(0)}
+
+    def shapes(**options):
+        return jax.eval_shape(lambda: jl.simulate(Counting(), bandits(KEY, 0.0), KEY, 2, **options))
+
+    assert "policy_switches" in shapes().diagnostics
+    with pytest.raises(jl.InputError, match="diagnostic 'policy_switches' is taken: rename it"):
+        shapes(switches=True)
+    with pytest.raises(jl.InputError, match="probe 'gap' has the name of a diagnostic"):
+        shapes(probe=lambda state, plan: {"gap": 0.0})
 
 
 def test_grad_of_regret_is_refused():

@@ -6,9 +6,12 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.agents import LSVIUCB, CertLSVIUCB
+from tests.core.models import case
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
+@pytest.mark.optimised
 def test_regret_stops_when_the_gap_is_large():
     family, at = jl.envs.RandomLinear(gap=0.3), [100_000, 200_000]
     data = jl.sweep({"cert": CertLSVIUCB()}, family, zeta=[0], seeds=128, episodes=at[1], at=at)
@@ -16,8 +19,10 @@ def test_regret_stops_when_the_gap_is_large():
     assert (data["regret"].diff("episode") == 0).mean() >= 0.85
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", [CertLSVIUCB(), LSVIUCB()], ids=["cert", "lsvi"])
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "agent", [case(CertLSVIUCB(), usual=True), case(LSVIUCB(), usual=False)], ids=["cert", "lsvi"]
+)
 def test_float32_agrees_with_float64(agent):
     def final(precision):
         options = {"zeta": [0.1], "seeds": 32, "episodes": 100_000, "precision": precision}

@@ -17,7 +17,12 @@ from tests.reference import bandits, cert_lsvi_ucb, exact, lsvi_ucb, ucbvi
 
 RUNS, K = 24, 30
 PATHS = ["1", "0", "gpu"]
-ALSO_USUAL = {("cert", 32, "gpu"), ("lsvi", 64, "0"), ("lsvi", 32, "gpu"), ("linucb", 64, "gpu")}
+# Each agent once, and each precision on each path.
+USUAL = {
+    *[("cert", 64, "1"), ("cert", 32, "gpu"), ("lsvi", 64, "0"), ("lsvi", 32, "1")],
+    *[("ucbvi", 32, "0"), ("linucb", 64, "gpu"), ("ds-oful", 32, "1"), ("eleanor", 32, "1")],
+    ("randomized", 32, "1"),
+}
 
 
 def bandit_reference(phi, agent):
@@ -79,7 +84,7 @@ def mismatches(reference, history, tolerance):
 @pytest.mark.parametrize(
     ("name", "bits", "path"),
     [
-        case(name, bits, path, usual=path == "1" or (name, bits, path) in ALSO_USUAL)
+        case(name, bits, path, usual=(name, bits, path) in USUAL)
         for name, bits, path in itertools.product(CASES, [64, 32], PATHS)
     ],
 )
@@ -159,6 +164,8 @@ def naive_runs(path):
         return jax.vmap(run)(offsets, keeps), run(0, False), run(0, True)
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("path", PATHS)
 def test_nan_is_never_dropped(path):
     many, plain, keeping = naive_runs(path)
@@ -167,6 +174,8 @@ def test_nan_is_never_dropped(path):
     assert many.ok[:2].tolist() == [plain.ok, keeping.ok] == [True, False]
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 def test_nan_is_never_dropped_under_a_sweeps_compiler_options():
     data = jl.sweep(
         {"a": NaiveUCB(), "b": NaiveUCB(keeps_best=True)}, three_arms(), seeds=8, episodes=6
@@ -175,6 +184,8 @@ def test_nan_is_never_dropped_under_a_sweeps_compiler_options():
     assert data["ok"].values[:, 0].tolist() == [[True] * 8, [False] * 8]
 
 
+@pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("path", PATHS)
 def test_an_action_that_does_not_exist_is_not_ok(path):
     many, *_ = naive_runs(path)

@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxlinrl as jl
-from jaxlinrl.agents import LSVIUCB, CertLSVIUCB
+from jaxlinrl.agents import CertLSVIUCB, Uniform
 from jaxlinrl.envs.transitions import Dense
 from jaxlinrl.simulation import play
 from jaxlinrl.simulation.schedule import report_points
-from tests.core.models import random_model
+from tests.core.models import case, random_model
+from tests.core.players import Doubling, PlaysItsStart
 from tests.reference import exact
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -32,8 +33,10 @@ def record(agent, mdp, seed=0, **options):
     return jl.simulate(agent, mdp, jax.random.key(seed), K, record=True, **options)
 
 
-# Under a transformation, events are found in blocks. Called directly on a CPU, one at a time.
-record_in_blocks = jax.jit(record)
+def record_in_blocks(*arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXLINRL_ONE_KERNEL", "0")
+        return record(*arguments)
 
 
 def assert_same(one, other):
@@ -51,10 +54,13 @@ def test_replanning_on_events_changes_nothing(on_events, gamma):
 
 
 @pytest.mark.slow
-def test_a_factored_model_runs_in_blocks_as_its_dense_form_does_plainly():
+@pytest.mark.parametrize(
+    "agent", [case(Doubling(), usual=True), case(CertLSVIUCB(), usual=False)], ids=type
+)
+def test_a_factored_model_runs_in_blocks_as_its_dense_form_does_plainly(agent):
     mdp = jl.envs.RandomLinear(states=70, actions=2, dim=3)(jax.random.key(0), 0.3)
     dense = dataclasses.replace(mdp, transitions=Dense(mdp.dense_transitions()))
-    assert_same(record_in_blocks(CertLSVIUCB(), mdp), record(CertLSVIUCB(), dense, loop="plain"))
+    assert_same(record_in_blocks(agent, mdp), record(agent, dense, loop="plain"))
 
 
 def test_vmap_equals_a_python_loop_and_new_values_do_not_retrace():
@@ -62,16 +68,12 @@ def test_vmap_equals_a_python_loop_and_new_values_do_not_retrace():
 
     @jax.tree_util.register_dataclass
     @dataclasses.dataclass(frozen=True)
-    class Counting(CertLSVIUCB):
+    class Counting(Doubling):
         def init(self, problem):
             traces.append(1)
             return super().init(problem)
 
-    agents = [
-        Counting(),
-        Counting(gamma=1, certify=False),
-        Counting(ridge=np.float32(2), rounding=0),
-    ]
+    agents = [Counting(), Counting(bonus=1, hopeful=False), Counting(0, np.float32(0.2), 0)]
     models = [noisy_model(seed) for seed in range(3)]
     record(agents[0], models[0], 0)
     traces.clear()
@@ -85,29 +87,30 @@ def test_vmap_equals_a_python_loop_and_new_values_do_not_retrace():
 
 
 def test_the_curve_and_diagnostics_summarise_the_history():
-    run = record(CertLSVIUCB(), noisy_model())
+    run = jax.device_get(record(Doubling(), noisy_model()))
     regrets = np.asarray(run.history.regret)
     np.testing.assert_allclose(run.regret, regrets.cumsum()[run.episode - 1])
     assert run.diagnostics["regret_episodes"].item() == np.count_nonzero(regrets)
     assert run.diagnostics["last_regret_episode"].item() == np.flatnonzero(regrets)[-1] + 1
-    best = jl.solve(noisy_model())
+    best = jax.device_get(jl.solve(noisy_model()))
     assert run.diagnostics["gap"] == best.gap
     optimistic = run.history.estimate >= best.v[0, run.history.states[:, 0]]
+    assert 0 < run.diagnostics["optimistic_share"] < 1
     assert run.diagnostics["optimistic_share"] == pytest.approx(np.mean(np.asarray(optimistic)))
 
 
 def test_a_bandit_too_large_for_the_cache_plays_as_a_small_one(monkeypatch):
     mdp, key = random_model(0, 50, 3, 1, 9), jax.random.key(0)
-    expected = jl.simulate(jl.agents.LinUCB(), mdp, key, 100, record=True).history
+    expected = jl.simulate(Doubling(), mdp, key, 100, record=True).history
     monkeypatch.setattr(play, "_CACHED", 0)
-    found = jl.simulate(jl.agents.LinUCB(), mdp, key, 101, record=True).history
-    np.testing.assert_array_equal(found.states[:100], expected.states)
+    fetched = jl.simulate(Doubling(), mdp, key, 101, record=True).history
+    np.testing.assert_array_equal(fetched.states[:100], expected.states)
 
 
 def test_a_shorter_run_is_a_prefix_and_its_final_policy_is_the_next_one_played():
     mdp = dataclasses.replace(noisy_model(), initial=jnp.array([[0.0, 1.0, 0.0]]))
-    longer = record(CertLSVIUCB(), mdp)
-    shorter = jl.simulate(CertLSVIUCB(), mdp, jax.random.key(0), 40, at=range(1, 41))
+    longer = record(Doubling(), mdp)
+    shorter = jl.simulate(Doubling(), mdp, jax.random.key(0), 40, at=range(1, 41))
     np.testing.assert_allclose(shorter.regret, longer.history.regret[:40].cumsum())
     assert shorter.diagnostics["final_suboptimality"] == pytest.approx(longer.history.regret[40])
 
@@ -115,7 +118,7 @@ def test_a_shorter_run_is_a_prefix_and_its_final_policy_is_the_next_one_played()
 def test_episodes_follow_the_model():
     starts = np.array([[0.2, 0.0, 0.8], [0.0, 1.0, 0.0]])
     mdp = random_model(0, 3, 2, 2, 3, initial=starts, reward_noise=0.3)
-    history = jl.simulate(LSVIUCB(beta=30), mdp, jax.random.key(0), 40_000, record=True).history
+    history = jl.simulate(Uniform(), mdp, jax.random.key(0), 40_000, record=True).history
     states, actions, rewards = map(np.asarray, history[:3])
     assert (states[1::2, 0] == 1).all()
     np.testing.assert_allclose(np.bincount(states[::2, 0]) / 20_000, starts[0], atol=0.015)
@@ -165,25 +168,14 @@ def test_rewards_outside_the_agents_range_are_refused_or_if_traced_not_ok():
     mdp = noisy_model()
     wrong = dataclasses.replace(mdp, stage_rewards=mdp.stage_rewards + 1)
     with pytest.raises(jl.InputError, match=r"rewards in \[0, 1\].*rescale"):
-        record(LSVIUCB(), wrong)
+        record(Doubling(), wrong)
     traced = jax.jit(functools.partial(jl.simulate, episodes=20))
-    assert traced(LSVIUCB(), mdp, jax.random.key(0)).ok
-    assert not traced(LSVIUCB(), wrong, jax.random.key(0)).ok
-    assert not traced(LSVIUCB(beta=-1.0), mdp, jax.random.key(0)).ok
+    assert traced(Doubling(), mdp, jax.random.key(0)).ok
+    assert not traced(Doubling(), wrong, jax.random.key(0)).ok
+    assert not traced(Doubling(bonus=-1.0), mdp, jax.random.key(0)).ok
 
 
 def test_the_final_policy_of_an_agent_that_plans_for_its_start_is_judged_from_each_start():
-    @jax.tree_util.register_dataclass
-    @dataclasses.dataclass(frozen=True)
-    class PlaysItsStart(jl.agents.Uniform):
-        uses_start = True
-
-        def plan(self, problem, state, start, key):
-            return start
-
-        def act(self, problem, plan, stage, s):
-            return plan
-
     chances = np.array([0.25, 0.0, 0.75])
     mdp = random_model(0, 3, 4, 2, 3, initial=chances)
     run = jl.simulate(PlaysItsStart(), mdp, jax.random.key(0), 40, record=True)
