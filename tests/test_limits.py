@@ -1,8 +1,12 @@
 """What cannot fit is refused before it is tried, by the limits that a job really has."""
 
+import dataclasses
+import shutil
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import jaxlinrl as jl
@@ -10,7 +14,7 @@ from jaxlinrl._base import host
 from jaxlinrl.sweeps.execution.placing import program_of
 from jaxlinrl.sweeps.share import Share
 from jaxlinrl.sweeps.spec.experiment import Experiment
-from tests.sweep_helpers import small
+from tests.sweep_helpers import Greedy, bandits, small
 
 CAPPED = """
 import resource
@@ -81,11 +85,32 @@ def test_a_jobs_own_control_group_limits_memory_and_cores(membership, files, tmp
         jl.sweep(**small(seeds=1_000_000))
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sorting(Greedy):
+    """Its state is small, but it sorts a million numbers as it plans."""
+
+    def plan(self, problem, state, start, key):
+        least = jnp.sort(jax.random.bits(key, (10**6,), jnp.uint32))[: problem.states]
+        return (least % problem.actions).astype(jnp.int32)
+
+
 @pytest.mark.slow
-def test_a_budget_counts_what_an_agent_makes_as_it_plans():
-    agents, sizes = {"a": jl.agents.Eleanor(constraint="none", starts=4096)}, {"at": None}
-    sizes |= {"zeta": None, "seeds": 1, "episodes": 10, "root_seed": 0, "precision": "float64"}
-    experiment = Experiment(agents, jl.envs.RandomLinear(), **sizes)
+def test_a_budget_counts_what_an_agent_makes_as_it_plans(tmp_path, monkeypatch):
+    sizes = {"zeta": None, "seeds": 1, "episodes": 10, "root_seed": 0, "at": None}
+    experiment = Experiment({"a": Sorting()}, bandits, precision="float64", **sizes)
     needs = Share(experiment, None, 1, None).check_room([[range(1)]], None, False)
-    candidates = 2048 * 2 * 8 * 8  # half of the starts, each [H, d] in float64
-    assert needs.working > candidates > program_of(experiment.groups[0]).least_bytes(1)
+    assert needs.working > 4 * 10**6 > program_of(experiment.groups[0]).least_bytes(1)
+    monkeypatch.setattr(host, "free_host_bytes", lambda: 10**6)
+    for out, message in ((None, "The batches would need"), (tmp_path, "One run would need")):
+        with pytest.raises(jl.InputError, match=message):
+            jl.sweep({"a": Sorting()}, bandits, **sizes, batch_size=1, out=out)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(jl.InputError, match=r"of disk in .* make room"):
+        jl.sweep(**small(), out=tmp_path / "out")
+    assert not list(tmp_path.iterdir())

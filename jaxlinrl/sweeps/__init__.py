@@ -1,9 +1,9 @@
 """Many runs: grids of settings, batches over devices and machines, and stored results."""
 
 from jaxlinrl.sweeps.entry import sweep
-from jaxlinrl.sweeps.spec.keys import run_keys
+from jaxlinrl.sweeps.merging import merge
+from jaxlinrl.sweeps.spec.models import run_keys
 from jaxlinrl.sweeps.spec.settings import ZETA, grid
-from jaxlinrl.sweeps.storage.merging import merge
 from jaxlinrl.sweeps.storage.netcdf import load
 
 __all__ = ["ZETA", "grid", "load", "merge", "run_keys", "sweep"]

@@ -44,7 +44,7 @@ def always(choose, register=jax.tree_util.register_dataclass):
 
 
 def regret(agent, model, **options):
-    data = jl.sweep({"a": agent}, model, **{"seeds": 4, "episodes": 10} | options)
+    data = jl.sweep({"a": agent}, model, **{"seeds": 4, "episodes": 10, "batch_size": 4} | options)
     return float(data["regret"].isel(episode=-1).mean())
 
 
@@ -68,7 +68,6 @@ FIRST = float(jax.random.uniform(jl.run_keys(0, 0)[0], (), "f4"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("later_release", [False, True])
 @pytest.mark.parametrize(
     "models",
     [
@@ -77,19 +76,19 @@ FIRST = float(jax.random.uniform(jl.run_keys(0, 0)[0], (), "f4"))
     ],
     ids=["a simulator's noise", "all seeds but the first"],
 )
-def test_a_folder_refuses_an_edited_model(tmp_path, monkeypatch, models, later_release):
+def test_a_folder_refuses_an_edited_model(tmp_path, monkeypatch, models):
     before, after = models()
     expected = regret(Uniform(), before, out=tmp_path)
-    if later_release:
-        monkeypatch.setattr(jl, "__version__", "99.0")
-    files = snapshot(tmp_path)
-    with pytest.raises(jl.InputError, match="model does not compute the same"):
-        regret(Uniform(), after, seeds=8, out=tmp_path)
-    assert snapshot(tmp_path) == files
-    assert regret(Uniform(), models()[0], out=tmp_path) == expected
+    for release in (jl.__version__, "99.0"):
+        monkeypatch.setattr(jl, "__version__", release)
+        files = snapshot(tmp_path)
+        with pytest.raises(jl.InputError, match="model does not compute the same"):
+            regret(Uniform(), after, seeds=8, out=tmp_path)
+        assert snapshot(tmp_path) == files
+        assert regret(Uniform(), models()[0], out=tmp_path) == expected
 
 
-@pytest.mark.parametrize("play", [regret, played])
+@pytest.mark.parametrize("play", [regret, pytest.param(played, marks=pytest.mark.slow)])
 def test_an_edited_global_of_an_agent_takes_effect(monkeypatch, play):
     agent, mdp = always(lambda: EDITED["arm"]), arms(0.0, 1.0)
     assert play(agent, mdp) == 10
@@ -97,6 +96,7 @@ def test_an_edited_global_of_an_agent_takes_effect(monkeypatch, play):
     assert play(agent, mdp) == 0
 
 
+@pytest.mark.slow
 def test_an_edited_global_of_a_family_takes_effect(tmp_path, monkeypatch):
     agent, family = always(lambda: 0), lambda key, zeta: arms(0.0, BEST)
     assert regret(agent, family, out=tmp_path / "before") == pytest.approx(6)
@@ -105,6 +105,7 @@ def test_an_edited_global_of_a_family_takes_effect(tmp_path, monkeypatch):
     assert regret(agent, family, out=tmp_path / "after") == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_an_array_that_a_simulator_reads_may_be_changed_in_place():
     settings = types.SimpleNamespace(means=np.array([0.25, 0.75]))
     parts = lambda key: 0.0, lambda key, h, s, a: (s, 0.5), lambda h, s: jnp.eye(2)

@@ -6,8 +6,9 @@ import pytest
 
 import jaxlinrl as jl
 from tests.sweep_helpers import Budgeted, Greedy, assert_same, bandits, small
-from tests.sweeps.test_stale_results import run_cell
-from tests.sweeps.test_storage import assert_refused, interrupt_after, resumed
+from tests.sweeps.folders import assert_refused, interrupt_after, resumed
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("unedited", "one_width")]
 
 WIDER = {"agents": {"new": Budgeted(), "greedy": jl.grid(Greedy(), noise=[2, 1, 0.1, 0.3])}}
 MORE = WIDER | {"zeta": [0.5, 0.25, 0.1, 0], "seeds": 6}
@@ -49,7 +50,6 @@ def test_only_what_is_new_is_computed(folder, changes):
     assert_same(data, expected)
 
 
-@pytest.mark.slow
 def test_growth_in_steps_survives_an_interruption(folder):
     with pytest.raises(KeyboardInterrupt):
         jl.sweep(**small(**WIDER), out=folder, progress=interrupt_after(HELD + 800))
@@ -60,7 +60,6 @@ def test_growth_in_steps_survives_an_interruption(folder):
     assert_refused(folder, "different experiment", **WIDER, seeds=6)
 
 
-@pytest.mark.slow
 def test_shards_grow_and_merge(tmp_path):
     own = [tmp_path / "a", tmp_path / "b"]
     for changes in ({}, MORE):
@@ -88,13 +87,3 @@ def test_shards_grow_and_merge(tmp_path):
 )
 def test_what_would_lose_or_mix_results_is_refused(folder, changes, message):
     assert_refused(folder, message, **changes)
-
-
-@pytest.mark.slow
-def test_an_edit_is_noticed_when_a_folder_grows(tmp_path):
-    first, second = (lambda key, zeta, n=n: bandits(key, zeta / n) for n in (1, 2))
-    jl.sweep(**small(agents={"a": run_cell().Mine()}, model=first), out=tmp_path)
-    edited = {"b": Greedy(), "a": run_cell("1 / counts", "2 / counts").Mine()}
-    assert_refused(tmp_path, "'a' does not compute the same", agents=edited, model=first)
-    same = {"a": run_cell().Mine()}
-    assert_refused(tmp_path, "model.draws", agents=same, model=second, zeta=[0, 0.25, 0.5])

@@ -9,9 +9,14 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.sweeps.spec.settings import expand
-from tests.core.test_in_pieces import pulls
 from tests.sweep_helpers import Budgeted, Greedy, assert_same, bandits, small
-from tests.sweeps.test_storage import assert_refused, watch_starts
+from tests.sweeps.folders import NO_RUNS, assert_refused, watch_starts
+
+pytestmark = pytest.mark.usefixtures("one_width")
+
+
+def pulls(state, plan):
+    return state[1].sum(0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +37,10 @@ def test_each_model_is_its_own_sweep(tmp_path):
     arguments = small(model=jl.grid(Arms(), actions=[2, 3], gap=[0.5, 1]))
     data = jl.sweep(**arguments)
     assert data["regret"].dims == ("model", "agent", "zeta", "seed", "episode")
-    assert data.attrs["format_version"] == 2
     assert data["dim"].values.tolist() == data["actions"].values.tolist() == [2, 2, 3, 3]
     assert data["model_gap"].values.tolist() == [0.5, 1, 0.5, 1]
     alone = jl.sweep(**small(model=Arms(2, 1.0)))
     assert "model" not in alone.dims
-    assert alone.attrs["format_version"] == 1
     part = data.sel(model="actions=2, gap=1")
     np.testing.assert_array_equal(part["regret"], alone["regret"])
     assert part["pulls_per_action"].sel(action=3).isnull().all()
@@ -52,7 +55,7 @@ def test_several_models_rerun_from_the_file_alone(tmp_path):
     assert data["model"].values.tolist() == ["=a", "b/c", "drawn(gap=0.5)", "drawn(gap=1)"]
     alone = shutil.copy(tmp_path / "a/results.nc", tmp_path)
     assert_same(jl.sweep(**jl.read_experiment(alone), batch_size=4), data)
-    jl.sweep(**small(), out=tmp_path / "a", overwrite=True)
+    jl.sweep(**small(model=Arms()), out=tmp_path / "a", overwrite=True, shard=NO_RUNS)
     assert not list(tmp_path.glob("a/batches/model*"))
 
 
@@ -92,7 +95,7 @@ def test_probes_are_those_of_simulate_and_survive_a_longer_run(tmp_path, monkeyp
 @pytest.mark.slow
 def test_an_edited_probe_is_another_experiment(tmp_path):
     first, second = (lambda state, plan, n=n: n * state[0] for n in (1, 2))
-    jl.sweep(**small(probe=first), out=tmp_path)
+    jl.sweep(**small(probe=first), out=tmp_path, shard=NO_RUNS)
     assert_refused(tmp_path, "does not compute the same", probe=second)
 
 
@@ -127,7 +130,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, changes, mess
 
 def test_an_experiment_file_gives_models_lists_and_probes(tmp_path):
     (path := tmp_path / "a.toml").write_text("""
-probe = ["weights", "tests.core.test_in_pieces:pulls"]
+probe = ["weights", "tests.sweeps.test_models_and_probes:pulls"]
 switches = true
 [models.RandomLinear]
 dim = [4, 8]
@@ -138,13 +141,17 @@ beta = [1, 2]
 [[agents.LSVIUCB]]
 ridge = 3
 """)
-    found = jl.read_experiment(path)
-    assert (found["probe"], found["switches"], found["zeta"]) == (["weights", pulls], True, None)
-    assert found["model"] == {
+    arguments = jl.read_experiment(path)
+    assert (arguments["probe"], arguments["switches"], arguments["zeta"]) == (
+        ["weights", pulls],
+        True,
+        None,
+    )
+    assert arguments["model"] == {
         "RandomLinear": jl.grid(jl.envs.RandomLinear(), dim=[4, 8]),
         "river": jl.envs.RiverSwim(),
     }
-    assert [(s.agent.beta, s.agent.ridge) for s in expand(found["agents"])] == [
+    assert [(s.agent.beta, s.agent.ridge) for s in expand(arguments["agents"])] == [
         *((1, 0.1), (2, 0.1), (1, 3))
     ]
     assert jl.read_experiment(path, model="DeepSea")["model"] == jl.envs.DeepSea()

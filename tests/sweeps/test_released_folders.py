@@ -11,15 +11,25 @@ import pytest
 import xarray as xr
 
 import jaxlinrl as jl
+from jaxlinrl.sweeps.read_folder import read_folder
+from jaxlinrl.sweeps.reconcile import Request, reconcile
 from jaxlinrl.sweeps.spec.comparison import difference
 from jaxlinrl.sweeps.spec.corrections import outdated_groups
 from jaxlinrl.sweeps.storage.netcdf import read_record
 from tests.sweep_helpers import ROOT, assert_same
-from tests.sweeps import released
+from tests.sweeps import folders, released
 from tests.sweeps.released import arguments
 
 # These folders' states still fit, so none is played again.
-pytestmark = pytest.mark.filterwarnings("error:.*states:UserWarning", "ignore:.*base e:UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error:.*states:UserWarning", "ignore:.*base e:UserWarning"),
+    pytest.mark.usefixtures("one_width"),
+]
+
+
+def besides(*values):
+    """A case that repeats what the others test."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 @pytest.fixture
@@ -32,6 +42,7 @@ def old(tmp_path):
 def loaded(folder):
     with jl.load(folder) as data:
         assert json.loads(data.attrs["settings"])["jaxlinrl"] == "0.1.0"
+        assert data.attrs["format_version"] == 1
         return data.load()
 
 
@@ -49,11 +60,9 @@ def unchanged(data):
 
 def go_on(folder, model="built-in", **changes):
     """The results, and the episodes found already played."""
-    seen = []
-    sweep = arguments(model, **changes)
-    data = jl.sweep(**sweep, out=folder, progress=lambda done, _: seen.append(done))
+    data, found = folders.go_on(folder, sweep := arguments(model, **changes))
     assert_holds(data, jl.sweep(**sweep))
-    return data, seen[0]
+    return data, found
 
 
 @pytest.mark.slow
@@ -100,15 +109,16 @@ def test_what_a_users_class_inherits_can_outdate_its_runs(old):
 
 
 @pytest.mark.slow
-def test_a_finished_sweep_grows_in_episodes(old):
-    before = unchanged(loaded(old / "finished"))
-    data, _ = go_on(old / "finished", episodes=150)
+@pytest.mark.parametrize(("name", "model"), [("family", "family"), besides("finished", "built-in")])
+def test_a_finished_sweep_grows_in_episodes(old, name, model):
+    before = unchanged(loaded(old / name))
+    data, _ = go_on(old / name, model, episodes=150)
     regret = unchanged(data)["regret"].sel(episode=100)
     np.testing.assert_allclose(regret, before["regret"][..., -1])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["family", "fixed"])
+@pytest.mark.parametrize("model", ["family", besides("fixed")])
 def test_a_finished_sweep_grows_in_agents_and_zeta(old, model):
     before, agents = loaded(old / model), {"new": jl.agents.Uniform(), "mine": released.Optimist()}
     data, found = go_on(old / model, model, agents=agents, zeta=[0.1, 0.25, 0])
@@ -116,7 +126,19 @@ def test_a_finished_sweep_grows_in_agents_and_zeta(old, model):
     assert_holds(data, before)
 
 
+def test_eleanors_runs_are_outdated_and_the_others_kept(old):
+    folder = read_folder(old / "planned")
+    agenda = reconcile(folder, Request(folder.results | {"jaxlinrl": jl.__version__}))
+    assert [[piece.group for piece in each] for each in (agenda.pieces, agenda.outdated)] == [
+        [0],
+        [1],
+    ]
+    assert "weaker solver" in agenda.warning
+    assert agenda.results_kept_as == "results-0.1.nc"
+
+
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_eleanors_runs_are_played_again_and_the_old_results_kept(old):
     before = loaded(old / "planned")
     with pytest.warns(UserWarning, match="weaker solver.*played again"):
@@ -144,6 +166,7 @@ def test_a_paused_sweep_resumes(old):
     assert not list(old.glob("paused/batches/*-paused-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [lambda x: x[..., None], lambda x: x.astype(np.float32)])
 def test_states_of_another_layout_are_played_again(old, change):
     for path in old.glob("family/batches/*-final-*"):
@@ -156,7 +179,8 @@ def test_states_of_another_layout_are_played_again(old, change):
 
 @pytest.mark.slow
 def test_shards_merge_alone_and_with_new_ones(old):
-    assert_same(jl.merge(old / "shards", out=old / "merged"), loaded(old / "finished"))
+    assert_same(merged := jl.merge(old / "shards", out=old / "merged"), loaded(old / "finished"))
+    assert merged.attrs["format_version"] == 2
     for pattern in ("shard-2-*", "*-2-4.npz", "*-4-8.npz"):
         for path in old.glob(f"shards/batches/{pattern}"):
             path.unlink()
@@ -167,12 +191,14 @@ def test_shards_merge_alone_and_with_new_ones(old):
     assert_holds(jl.merge(old / "shards", old / "second"), unchanged(loaded(old / "finished")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["finished", "family", "fixed"])
 def test_results_rerun(old, name):
     again = jl.sweep(**jl.read_experiment(old / name / "results.nc"), batch_size=4)
     assert_holds(again, unchanged(loaded(old / name)))
 
 
+@pytest.mark.slow
 def test_another_experiment_is_still_refused(old, monkeypatch):
     with pytest.raises(jl.InputError, match="root_seed is 0 there"):
         jl.sweep(**arguments("family", root_seed=1), out=old / "family")
@@ -196,6 +222,7 @@ def test_a_parameter_that_a_release_adds_may_be_at_its_default(old):
     assert "ridge" in difference(there, here)
 
 
+@pytest.mark.slow
 def test_a_variable_that_a_release_adds_is_nan_for_older_runs(old, monkeypatch):
     added = {"added": np.int32(3)}
     monkeypatch.setattr(released.Optimist, "diagnostics", lambda *_: added, raising=False)

@@ -13,10 +13,14 @@ from jaxlinrl.sweeps.spec import hashes
 from tests.envs.models import long_ring
 from tests.sweep_helpers import ROOT
 from tests.sweeps import released
+from tests.sweeps.folders import go_on
 from tests.sweeps.released_tables import MODELS, arguments, blocks, ring
-from tests.sweeps.test_released_folders import assert_holds, unchanged
+from tests.sweeps.test_released_folders import assert_holds, besides, unchanged
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*played again:UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*played again:UserWarning"),
+    pytest.mark.usefixtures("one_width"),
+]
 
 
 @pytest.fixture(params=["small", "large"])
@@ -35,15 +39,25 @@ def loaded(folder):
         return data.load()
 
 
-def go_on(folder, sweep):
-    """The results, and the episodes found already played."""
-    seen = []
-    data = jl.sweep(**sweep, out=folder, progress=lambda done, _: seen.append(done))
-    return data, seen[0]
+def cases(*names):
+    """One of them is played in the gate, so that one program serves."""
+    return pytest.mark.parametrize("name", [n if n == "perturbed" else besides(n) for n in names])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["family", "holder", "several"])
+def test_a_finished_sweep_is_recognised(old, name):
+    """Nothing is computed. Where there is code of the user's, its stored fingerprints must hold."""
+    before = loaded(old / name)
+    rerun = [] if name == "holder" else [jl.read_experiment(old / name / "results.nc")]
+    for sweep in (arguments(name), *rerun):
+        data, found = go_on(old / name, sweep)
+        assert found == 60 * before["ok"].size
+        assert_holds(data, before)
+
+
+@pytest.mark.slow
+@cases(*MODELS)
 def test_a_finished_sweep_is_kept_and_grows_in_seeds(old, name):
     before = loaded(old / name)
     for seeds, known, kept in ((2, 2, unchanged(before)), (3, 2, before), (3, 3, before)):
@@ -69,7 +83,7 @@ def test_a_sweep_grows_in_models_and_zeta(old):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["perturbed", "several"])
+@cases("perturbed", "several")
 def test_shards_merge_alone_and_with_new_ones(old, name):
     first, whole = old / f"{name}-1", loaded(old / name)
     assert_holds(jl.merge(first, old / f"{name}-2", out=old / "merged"), whole)
@@ -81,7 +95,7 @@ def test_shards_merge_alone_and_with_new_ones(old, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["fixed", "perturbed", "family", "several"])
+@cases("fixed", "perturbed", "family", "several")
 def test_results_rerun_in_their_own_folder_and_afresh(old, name):
     before = unchanged(loaded(old / name))
     sweep = jl.read_experiment(old / name / "results.nc")
@@ -91,12 +105,13 @@ def test_results_rerun_in_their_own_folder_and_afresh(old, name):
 
 
 @pytest.mark.slow
-def test_a_family_of_version_0_1_reruns_and_grows(old):
+def test_a_family_of_version_0_1_reruns_and_is_kept(old):
     folder = old.parent / "0.1.0/family"
     assert jl.read_experiment(folder / "results.nc")["model"] is released.random_arms
-    assert go_on(folder, released.arguments("family", seeds=3))[1] == 2 * 2 * 100
+    assert go_on(folder, released.arguments("family"))[1] == 2 * 2 * 100
 
 
+@pytest.mark.slow
 def test_another_model_is_still_refused(old):
     other = arguments("perturbed", model=jl.envs.Perturbed(ring(0.5)))
     with pytest.raises(jl.InputError, match=r"model\.arrays is"):
@@ -106,10 +121,11 @@ def test_another_model_is_still_refused(old):
         jl.merge(old / "perturbed-1", old / "new")
 
 
+@pytest.mark.slow
 def test_a_folder_writes_its_table_out_only_once(old, monkeypatch):
     jl.sweep(**arguments("perturbed"), out=old / "perturbed")
-    monkeypatch.setattr("jaxlinrl.sweeps.storage.aliases._of_stored", None)
-    monkeypatch.setattr("jaxlinrl.sweeps.storage.aliases.noting_aliases", None)
+    monkeypatch.setattr("jaxlinrl.sweeps.aliases._of_stored", None)
+    monkeypatch.setattr("jaxlinrl.sweeps.aliases.noting_aliases", None)
     data = jl.sweep(**arguments("perturbed"), out=old / "perturbed")
     assert "aliases" not in json.loads(data.attrs["settings"])
 

@@ -66,6 +66,7 @@ class Cycling(Greedy):
         return self.order[s]
 
 
+@pytest.mark.slow
 def test_an_integer_array_indexes_and_reruns(tmp_path):
     agents = {"a": Cycling(order=np.array([2, 0]))}
     data = jl.sweep(**small(agents=agents), out=tmp_path)
@@ -99,6 +100,7 @@ class Counted(Greedy):
 MADE = []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"), [(10_000, "1,000,000 pairs"), (1_000, "pass out=")]
 )
@@ -116,6 +118,7 @@ def test_a_value_that_follows_zeta_is_checked_at_both_ends():
         jl.sweep(**small(agents={"a": agent}, zeta=[0.1, 0.5, 0]))
 
 
+@pytest.mark.slow
 def test_a_sweep_in_memory_needs_no_optional_package():
     code = """
 from importlib import machinery, metadata

@@ -10,6 +10,8 @@ from jaxlinrl.agents import LSVIUCB, PSRL, UCBVI, Eleanor, LSVIUCBPlus, PhasedEl
 from tests.core.simulators import of_state, walk
 from tests.sweep_helpers import Greedy, assert_same
 
+pytestmark = pytest.mark.usefixtures("one_width")
+
 KEY = jax.random.key(0)
 SIZES = {"seeds": 3, "episodes": 80, "batch_size": 4}
 
@@ -82,11 +84,18 @@ def test_a_family_may_close_over_its_key_and_zeta(x64):
 
 
 @pytest.mark.slow
+def test_without_an_optimum_there_are_returns_and_no_regret():
+    data = jl.sweep({"uniform": Uniform()}, walk(), **SIZES)
+    assert data["ok"].all()
+    assert data["regret"].isnull().all()
+    assert (data["returns"] > 0).all()
+
+
+@pytest.mark.slow
 def test_both_precisions_and_runs_side_by_side_agree(monkeypatch):
     def returns(**options):
-        data = jl.sweep({"lsvi": LSVIUCB(0.3)}, walk(), **SIZES, **options)
+        data = jl.sweep({"lsvi": LSVIUCB(0.3)}, walk(optimum=2.5), **SIZES, **options)
         assert data["ok"].all()
-        assert data["regret"].isnull().all()
         return data["returns"]
 
     usual = returns()

@@ -8,17 +8,19 @@ import shutil
 
 import h5py
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import jaxlinrl as jl
-from jaxlinrl.searching import read_experiment
+from jaxlinrl.sweeps import publish, read_folder
 from jaxlinrl.sweeps.execution import legs, runner
-from jaxlinrl.sweeps.storage import netcdf, pieces
-from jaxlinrl.sweeps.storage.pieces import uncovered
+from jaxlinrl.sweeps.storage import pieces
+from jaxlinrl.sweeps.storage.folder import Manifest
 from tests.sweep_helpers import ROOT, Budgeted, Greedy, assert_same, bandits, small, snapshot
+from tests.sweeps.folders import NO_RUNS, assert_refused, interrupt_after, resumed, watch_starts
+
+pytestmark = pytest.mark.usefixtures("unedited")
 
 
 @pytest.fixture(scope="module")
@@ -26,46 +28,23 @@ def expected():
     return jl.sweep(**small())
 
 
-def resumed(folder, **changes):
-    """A sweep's results, and how many episodes it found already played."""
-    seen = []
-    data = jl.sweep(**small(**changes), out=folder, progress=lambda done, _: seen.append(done))
-    return data, seen[0]
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    jl.sweep(**small(), out=(folder := tmp_path_factory.mktemp("swept"))).close()
+    return folder
 
 
-def interrupt_after(episodes):
-    def progress(done, total):
-        if done >= episodes:
-            raise KeyboardInterrupt
-
-    return progress
-
-
-def watch_starts(monkeypatch):
-    """A list that gains, for each run that is begun, the episodes that it has already played."""
-    starts, begin = [], legs._begin
-
-    def watched(group, job):
-        *rest, progress = begin(group, job)
-        starts.extend(np.asarray(progress.tally.played)[: len(job.runs)].tolist())
-        return *rest, progress
-
-    monkeypatch.setattr(legs, "_begin", watched)
-    return starts
-
-
-def assert_refused(folder, message, **changes):
-    before = snapshot(folder)
-    with pytest.raises(jl.InputError, match=message):
-        jl.sweep(**small(**changes), out=folder)
-    assert snapshot(folder) == before
+@pytest.fixture
+def folder(swept, tmp_path):
+    return shutil.copytree(swept, tmp_path / "copy")
 
 
 def test_the_file_holds_what_memory_does(tmp_path, expected, monkeypatch):
-    monkeypatch.setattr(netcdf, "_SLAB_BYTES", 5000)
+    monkeypatch.setattr(publish, "_SLAB_BYTES", 5000)
     data = jl.sweep(**small(), out=tmp_path)
     assert not data["regret"].variable._in_memory
     assert data.attrs == expected.attrs
+    assert data.attrs["format_version"] == 2
     assert_same(data, expected)
     assert_same(jl.load(tmp_path / "results.nc"), expected)
 
@@ -77,10 +56,20 @@ class Greek(Greedy):
         return {"ν": state[1].sum(1)}
 
 
+def test_a_folder_is_read_once(folder, monkeypatch):
+    reads, manifest, record = [], Manifest.read, read_folder.read_record
+    monkeypatch.setattr(Manifest, "read", lambda path: reads.append(path) or manifest(path))
+    monkeypatch.setattr(read_folder, "read_record", lambda path: reads.append(path) or record(path))
+    assert resumed(folder, seeds=6)[1] == 2000
+    assert [path.name for path in reads] == ["results.nc", "shard-1-of-1.json"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_width")
 @pytest.mark.filterwarnings("ignore:Stored array in format 3")
 def test_publishing_reads_each_file_once(tmp_path, monkeypatch):
     arguments = small(agents={"a": Greedy(), "b": Greek(), "c": Greedy(1)})
-    monkeypatch.setattr(netcdf, "_SLAB_BYTES", 5000)
+    monkeypatch.setattr(publish, "_SLAB_BYTES", 5000)
     monkeypatch.setattr(pieces, "_FILE_BYTES", 2000)
     reads, load = [], pieces.load_runs
 
@@ -106,9 +95,8 @@ def test_a_batch_that_is_damaged_before_publishing_is_not_published(tmp_path, ex
         assert_same(jl.sweep(**small(), out=tmp_path), expected)
 
 
-def test_the_same_call_computes_nothing(tmp_path, expected):
-    jl.sweep(**small(), out=tmp_path)
-    data, found = resumed(tmp_path, batch_size=7)
+def test_the_same_call_computes_nothing(folder, expected):
+    data, found = resumed(folder, batch_size=7)
     assert found == 2000
     assert_same(data, expected)
 
@@ -122,14 +110,13 @@ def test_more_seeds_compute_only_the_new_ones(tmp_path, expected):
 
 
 @pytest.mark.parametrize("damage", ["truncated", "empty", "flipped"])
-def test_a_damaged_batch_is_computed_again(tmp_path, expected, damage):
-    jl.sweep(**small(), out=tmp_path)
-    path = sorted(tmp_path.glob("batches/*-results-*"))[1]
+def test_a_damaged_batch_is_computed_again(folder, expected, damage):
+    path = sorted(folder.glob("batches/*-results-*"))[1]
     whole = path.read_bytes()
     flipped = whole[:999] + bytes([whole[999] ^ 1]) + whole[1000:]
     path.write_bytes({"truncated": whole[:999], "empty": b"", "flipped": flipped}[damage])
     with pytest.warns(UserWarning, match="damaged"):
-        data, found = resumed(tmp_path)
+        data, found = resumed(folder)
     assert found == 1600
     assert_same(data, expected)
 
@@ -160,7 +147,7 @@ def test_interrupted_runs_go_on_from_their_states(tmp_path, expected, monkeypatc
     finished = sum(len(np.load(path)["runs"]) for path in tmp_path.glob("batches/*-results-*"))
     starts = watch_starts(monkeypatch)
     # Overwriting spares an unfinished sweep of the same experiment, at any batch size.
-    assert_same(jl.sweep(**small(batch_size=3), out=tmp_path, overwrite=True), expected)
+    assert_same(jl.sweep(**small(batch_size=8), out=tmp_path, overwrite=True), expected)
     assert sum(starts) + 100 * finished >= 200
     assert not list(tmp_path.glob("batches/*-paused-*"))
 
@@ -176,30 +163,57 @@ def test_long_runs_are_saved_along_the_way(tmp_path, expected, monkeypatch):
     with pytest.raises(SystemError):
         jl.sweep(**small(), out=tmp_path, progress=crash)
     assert list(tmp_path.glob("batches/*-paused-*"))
-    monkeypatch.undo()
+    monkeypatch.setattr(legs, "_MOST_GROWTH", 64)
     assert_same(jl.sweep(**small(), out=tmp_path), expected)
+    assert not list(tmp_path.glob("batches/*-paused-*"))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Phased(Greedy):
+    """Its state has a place for each doubling of the episode's number, so it grows with K."""
+
+    def init(self, problem):
+        return super().init(problem), jnp.zeros(problem.episodes.bit_length(), jnp.int32)
+
+    def plan(self, problem, state, start, key):
+        return super().plan(problem, state[0], start, key)
+
+    def update(self, problem, state, plan, episode):
+        phase = 31 - jax.lax.clz(jnp.int32(episode.number))
+        return super().update(problem, state[0], plan, episode), state[1].at[phase].add(1)
+
+    def diagnostics(self, problem, state):
+        return {"samples_per_phase": state[1]}
 
 
 @pytest.mark.slow
-def test_more_episodes_go_on_from_kept_states(tmp_path, monkeypatch):
-    cert = {"agents": {"cert": jl.agents.CertLSVIUCB()}, "model": jl.envs.RandomLinear()}
-    short = jl.sweep(**small(**cert, seeds=2, episodes=37), out=tmp_path, keep_states=True).load()
-    whole = jl.sweep(**small(**cert, seeds=4, episodes=3000))
+@pytest.mark.parametrize(
+    ("agent", "model"),
+    [
+        (Phased(), bandits),
+        pytest.param(jl.agents.CertLSVIUCB(), jl.envs.RandomLinear(), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_more_episodes_go_on_from_kept_states(tmp_path, monkeypatch, agent, model):
+    same = {"agents": {"a": agent}, "model": model}
+    short = jl.sweep(**small(**same, seeds=2, episodes=37), out=tmp_path, keep_states=True).load()
+    whole = jl.sweep(**small(**same, seeds=4, episodes=3000))
     starts = watch_starts(monkeypatch)
-    assert_same(jl.sweep(**small(**cert, seeds=4, episodes=3000), out=tmp_path), whole)
+    assert_same(jl.sweep(**small(**same, seeds=4, episodes=3000), out=tmp_path), whole)
     assert whole.sizes["phase"] > short.sizes["phase"]
     assert sorted(starts) == [0] * 4 + [37] * 4  # the new seeds, and the old
     assert {path.name.split("-")[3] for path in tmp_path.glob("batches/*.npz")} == {"k3000"}
     assert list(tmp_path.glob("batches/*-final-*"))
 
 
-def test_more_episodes_need_states_and_an_anytime_agent(tmp_path):
-    jl.sweep(**small(), out=tmp_path / "a")
-    assert_refused(tmp_path / "a", "100 episodes, but not the final states", episodes=200)
-    jl.sweep(**small(), out=tmp_path / "a", keep_states=True)
-    assert len(list(tmp_path.glob("a/batches/*-final-*"))) == 5
+@pytest.mark.slow
+def test_more_episodes_need_states_and_an_anytime_agent(folder, tmp_path):
+    assert_refused(folder, "100 episodes, but not the final states", episodes=200)
+    jl.sweep(**small(), out=folder, keep_states=True)
+    assert len(list(folder.glob("batches/*-final-*"))) == 5
     agents = {"fixed": Budgeted()}
-    jl.sweep(**small(agents=agents), out=tmp_path / "b", keep_states=True)
+    jl.sweep(**small(agents=agents, seeds=2), out=tmp_path / "b", keep_states=True)
     assert_refused(tmp_path / "b", "'fixed' cannot go on", agents=agents, episodes=200)
 
 
@@ -207,32 +221,33 @@ def test_more_episodes_need_states_and_an_anytime_agent(tmp_path):
     ("changes", "message"),
     [
         ({"root_seed": 1}, "different experiment: root_seed is 0 there, and 1 here"),
-        ({"zeta": [0, 0.5]}, "different experiment: zeta"),
-        ({"agents": {"greedy": Greedy()}}, "different experiment: agents"),
-        ({"model": lambda key, zeta: bandits(key, zeta / 2)}, "different experiment: model"),
         ({"seeds": 4}, "5 seeds, more than the 4"),
-        ({"episodes": 50}, "100 episodes, more than the 50"),
     ],
 )
-def test_other_results_are_not_replaced(tmp_path, changes, message):
-    jl.sweep(**small(), out=tmp_path)
-    assert_refused(tmp_path, f"{message}.*--overwrite", **changes)
-    shutil.rmtree(tmp_path / "batches")
-    assert_refused(tmp_path, message, **changes)
+def test_other_results_are_not_replaced(folder, changes, message):
+    assert_refused(folder, f"{message}.*--overwrite", **changes)
+    shutil.rmtree(folder / "batches")
+    assert_refused(folder, message, **changes)
+    assert os.listdir(folder) == ["results.nc"]
 
 
 def test_an_unfinished_sweep_owns_its_folder(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        jl.sweep(**small(agents={"a": Greedy(1)}), out=tmp_path, progress=interrupt_after(1))
+    jl.sweep(**small(agents={"a": Greedy(1)}), out=tmp_path, shard=NO_RUNS)
     assert_refused(tmp_path, "agents.a.noise is 1.0 there, and 2.0 here", agents={"a": Greedy(2)})
 
 
-def test_closures_of_one_name_are_told_apart(tmp_path):
-    first, second = (lambda key, zeta, n=n: bandits(key, zeta / n) for n in (1, 2))
-    jl.sweep(**small(model=first), out=tmp_path)
-    assert_refused(tmp_path, "model.draws", model=second)
-    with pytest.raises(jl.InputError, match="cannot be rebuilt by its name"):
-        read_experiment(tmp_path / "results.nc")
+def test_a_file_is_not_taken_for_a_folder(tmp_path):
+    (tmp_path / "out").write_text("mine")
+    assert_refused(tmp_path / "out", "is a file: give a folder", overwrite=True)
+    assert (tmp_path / "out").read_text() == "mine"
+
+
+def test_a_damaged_manifest_is_refused_or_overwritten(folder, expected):
+    (folder / "batches/shard-1-of-1.json").write_text("{")
+    assert_refused(folder, r"shard-1-of-1\.json .* is damaged")
+    with pytest.raises(jl.InputError, match="is damaged"):
+        jl.merge(folder)
+    assert_same(jl.sweep(**small(), out=folder, overwrite=True), expected)
 
 
 def test_overwrite_deletes_only_the_sweeps_files(tmp_path, expected):
@@ -246,6 +261,12 @@ def test_overwrite_deletes_only_the_sweeps_files(tmp_path, expected):
     assert resumed(tmp_path, overwrite=True)[1] == 0
 
 
+def test_overwriting_deletes_a_finished_sweep_before_it_computes(folder):
+    with pytest.raises(KeyboardInterrupt):
+        jl.sweep(**small(), out=folder, shard="1/2", overwrite=True, progress=interrupt_after(0))
+    assert [path.name for path in snapshot(folder)] == ["shard-1-of-2.json"]
+
+
 @pytest.mark.parametrize("name", ["results.nc", "summary.csv"])
 def test_a_strangers_file_is_not_replaced(tmp_path, name):
     (tmp_path / name).write_text("mine")
@@ -253,13 +274,12 @@ def test_a_strangers_file_is_not_replaced(tmp_path, name):
     assert os.listdir(tmp_path) == [name]
 
 
-def test_a_newer_format_is_refused(tmp_path):
-    jl.sweep(**small(), out=tmp_path).close()
-    with h5py.File(tmp_path / "results.nc", "r+") as file:
+def test_a_newer_format_is_refused(folder):
+    with h5py.File(folder / "results.nc", "r+") as file:
         file.attrs["format_version"] = 3
     with pytest.raises(jl.InputError, match=r"format version 3.*upgrade"):
-        jl.load(tmp_path)
-    assert_refused(tmp_path, "format version 3")
+        jl.load(folder)
+    assert_refused(folder, "format version 3")
 
 
 def test_load_names_a_missing_or_truncated_file(tmp_path):
@@ -270,6 +290,8 @@ def test_load_names_a_missing_or_truncated_file(tmp_path):
         jl.load(tmp_path)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_width")
 def test_results_can_be_rerun_from_the_file_alone(tmp_path):
     rewards = np.random.default_rng(0).uniform(size=(2, 3))
     mdp = jl.envs.from_arrays(np.eye(6).reshape(2, 3, 6), np.full((2, 3, 2), 0.5), rewards, 1)
@@ -278,7 +300,7 @@ def test_results_can_be_rerun_from_the_file_alone(tmp_path):
     for number, model in enumerate(models):
         data = jl.sweep(**small(agents=agents, root_seed=3, **model), out=tmp_path / str(number))
         alone = shutil.copy(tmp_path / str(number) / "results.nc", tmp_path / f"{number}.nc")
-        assert_same(jl.sweep(**read_experiment(alone), batch_size=4), data)
+        assert_same(jl.sweep(**jl.read_experiment(alone), batch_size=4), data)
 
 
 def test_format_1_stays_readable():
@@ -290,13 +312,4 @@ def test_format_1_stays_readable():
     assert (data["samples_per_phase"][0].sum("phase") + data["failed_certificates"][0] == 40).all()
     assert json.loads(data.attrs["settings"])["episodes"] == 20
     assert len(jl.report.summary(data)) == 6
-    assert read_experiment(ROOT / "tests/data/results-v1.nc")["model"] == jl.envs.RandomLinear()
-
-
-spans = st.tuples(st.integers(0, 30), st.integers(0, 10)).map(lambda p: range(p[0], p[0] + p[1]))
-
-
-@given(spans, st.lists(spans, max_size=6))
-def test_uncovered_is_the_set_difference(runs, covered):
-    left = [run for gap in uncovered(runs, covered) for run in gap]
-    assert left == sorted(set(runs).difference(*covered))
+    assert jl.read_experiment(ROOT / "tests/data/results-v1.nc")["model"] == jl.envs.RandomLinear()

@@ -14,6 +14,7 @@ import jaxlinrl as jl
 from jaxlinrl.agents import CertLSVIUCB
 from jaxlinrl.backends.batches import BatchProgram
 from jaxlinrl.sweeps.execution import legs
+from jaxlinrl.sweeps.execution.budget import batch_width
 from tests.sweep_helpers import TRACES, Greedy, assert_same, bandits, small
 
 
@@ -58,9 +59,13 @@ def test_every_run_can_be_replayed_from_its_keys(data, x64):
         np.testing.assert_array_equal(cell["pulls_per_action"], run.diagnostics["pulls_per_action"])
 
 
-@pytest.mark.parametrize("batch_size", [None, 3, 1000])
+@pytest.mark.parametrize("batch_size", [None, 8, pytest.param(3, marks=pytest.mark.exhaustive)])
 def test_results_do_not_depend_on_batch_size(data, batch_size):
     assert_same(jl.sweep(**small(batch_size=batch_size)), data)
+
+
+def test_a_batch_is_no_wider_than_its_runs():
+    assert batch_width(None, 20, 1000, None) == 20
 
 
 def test_results_do_not_depend_on_where_runs_pause(data, monkeypatch):
@@ -94,8 +99,18 @@ def test_a_hyperparameter_follows_zeta():
     np.testing.assert_array_equal(data["noise_per_zeta"], [np.nan, 1, 2])
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Certifying(Greedy):
+    certify: bool = True
+
+    def diagnostics(self, problem, state):
+        return {"samples_per_phase": state[1].sum(1)}
+
+
+@pytest.mark.slow
 def test_agents_of_several_types_share_a_fixed_model():
-    agents = {"a": Greedy(), "cert": CertLSVIUCB(certify=False), "b": Greedy(1)}
+    agents = {"a": Greedy(), "cert": Certifying(certify=False), "b": Greedy(1)}
     data = jl.sweep(agents, fixed_model(), seeds=4, episodes=100, batch_size=4, at=[10, 100])
     assert data["zeta"].values.tolist() == [0.0]
     assert data["episode"].values.tolist() == [10, 100]
@@ -107,6 +122,7 @@ def test_agents_of_several_types_share_a_fixed_model():
     assert data["phase"][0] == 1
 
 
+@pytest.mark.slow
 def test_float32_is_opt_in_and_meets_the_same_models(data, x64):
     narrow = jl.sweep(**small(precision="float32"))
     assert narrow["regret"].dtype == np.float32
@@ -118,12 +134,12 @@ def test_a_batch_that_runs_out_of_memory_is_freed_and_retried_smaller(data, monk
     steps, widths, failed, held = BatchProgram.steps, [], [], []
 
     def scarce(self, width):
-        def advance(batch, progress, stops):
+        def advance(batch, carry, stops):
             widths.append(width)
-            if width > limit:
-                failed.append(weakref.ref(progress.tally.curve))
+            if width > 4:
+                failed.append(weakref.ref(carry.tally.curve))
                 raise kind("RESOURCE_EXHAUSTED: Out of memory")
-            return steps(self, width).advance(batch, progress, stops)
+            return steps(self, width).advance(batch, carry, stops)
 
         return steps(self, width)._replace(advance=advance)
 
@@ -132,7 +148,6 @@ def test_a_batch_that_runs_out_of_memory_is_freed_and_retried_smaller(data, monk
             held.extend(batch() is not None for batch in failed)
 
     monkeypatch.setattr(BatchProgram, "steps", scarce)
-    limit = 4
     gc.disable()
     try:
         assert_same(jl.sweep(**small(batch_size=8), progress=watch), data)
@@ -140,9 +155,19 @@ def test_a_batch_that_runs_out_of_memory_is_freed_and_retried_smaller(data, monk
         gc.enable()
     assert set(widths) == {8, 4}
     assert set(held) == {False}
-    limit = 0
+
+
+def test_a_run_that_never_fits_is_refused(monkeypatch):
+    widths = []
+
+    def begin(group, job):
+        widths.append(job.width)
+        raise MemoryError
+
+    monkeypatch.setattr(legs, "_begin", begin)
     with pytest.raises(jl.InputError, match="One run does not fit"):
         jl.sweep(**small())
+    assert set(widths) == {4, 2, 1}
 
 
 def broken_at_high_zeta(key, zeta):
@@ -181,7 +206,7 @@ def broken_at_high_zeta(key, zeta):
         ({"model": lambda key, zeta: bandits(key, float(zeta))}, "must work under jax.jit"),
         ({"model": broken_at_high_zeta}, "‖φ‖ ≤ 1"),
         ({"shard": "1/2"}, "pass out="),
-        ({"client": "tcp://127.0.0.1:1"}, "client must be a Dask"),
+        ({"client": "an address"}, "client must be a Dask"),
     ],
 )
 def test_bad_input_is_refused_before_any_run(changes, message, no_simulation):

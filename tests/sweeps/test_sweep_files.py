@@ -7,7 +7,6 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.agents import LSVIUCB, CertLSVIUCB, LinUCB
-from jaxlinrl.searching import read_experiment
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.settings import expand
 
@@ -37,7 +36,7 @@ type = "cert-lsvi-ucb"
 def read(tmp_path):
     def read(text, encoding="utf-8", **overrides):
         (tmp_path / "experiment.toml").write_bytes(text.encode(encoding))
-        return read_experiment(tmp_path / "experiment.toml", **overrides)
+        return jl.read_experiment(tmp_path / "experiment.toml", **overrides)
 
     return read
 

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import time
+from collections.abc import Iterable
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from jaxlinrl.backends.batches import Batch, Carry, Steps
 from jaxlinrl.sweeps.execution.placing import batch_of, program_of
 from jaxlinrl.sweeps.execution.states import capture, restore
 from jaxlinrl.sweeps.spec.experiment import Group
-from jaxlinrl.sweeps.spec.products import PROBED, RESERVED, States, Values
+from jaxlinrl.sweeps.spec.runs import PROBED, RESERVED, States, Values
 
 _CALL_SECONDS = 0.5
 # Each call copies its batch, so on a CPU a large one's calls last longer, up to a limit.
@@ -21,6 +22,7 @@ _BYTES_PER_SECOND, _MOST_SECONDS = 1e8, 4.0
 _MOST_GROWTH = 64
 # The first call, of unknown cost, plays about as many episodes as the batch fits into this.
 _FIRST_CALL_BYTES = 256_000_000
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")
 
 
 def _paced(step: int, episodes: int, seconds: float, memory: int = 0) -> int:
@@ -38,6 +40,8 @@ class Job:
     group: int
     runs: range
     width: int
+    keep: bool
+    """Whether their final states are wanted."""
     saved: list[States]
     """Where the runs stood when last saved. After a leg: only what that leg captured."""
     checkpoint_due: float
@@ -59,55 +63,52 @@ class Job:
         return capture(self.live[2], self.runs, group.points)
 
 
-def play_leg(group: Group, job: Job, seconds: float, keep_states: bool) -> Job | None:
+def play_leg(group: Group, job: Job, seconds: float) -> Job | None:
     """The job after at least one call, and as many more as `seconds` allow.
 
     One that runs out of memory gives None: an exception's traceback would keep it on the device.
     """
     try:
-        return _play(group, job, seconds, keep_states)
+        return _play(group, job, seconds)
     except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises each of these for it
-        if isinstance(error, MemoryError) or re.search(
-            "RESOURCE_EXHAUSTED|Out of memory", str(error)
-        ):
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
             return None
         raise
 
 
-def _play(group: Group, job: Job, seconds: float, keep_states: bool) -> Job:
+def _play(group: Group, job: Job, seconds: float) -> Job:
     with jax.enable_x64(group.x64):
-        steps, batch, progress = job.live or _begin(group, job)
+        steps, batch, carry = job.live or _begin(group, job)
         deadline = time.monotonic() + seconds
         pace = job.pace or min(max(_FIRST_CALL_BYTES // steps.memory, 1), _MOST_GROWTH)
-        played = np.asarray(progress.tally.played)[: len(job.runs)]
+        played = np.asarray(carry.tally.played)[: len(job.runs)]
         stops = np.zeros(len(batch.keys), np.int32)
         while True:
             began, first = time.monotonic(), int(played.min())
             stop = stops[: len(job.runs)] = min(first + pace, group.episodes)
-            progress = steps.advance(batch, progress, stops.copy())
-            played = np.asarray(progress.tally.played)[: len(job.runs)]
-            pace = _paced(
-                pace, stop - first, time.monotonic() - began, steps.memory * devices.on_cpu()
-            )
+            carry = steps.advance(batch, carry, stops.copy())
+            played = np.asarray(carry.tally.played)[: len(job.runs)]
+            copied = steps.memory * devices.on_cpu()
+            pace = _paced(pace, stop - first, time.monotonic() - began, copied)
             if stop == group.episodes or time.monotonic() >= deadline:
                 break
         values = None
         if stop == group.episodes:
-            run = steps.result(batch, progress)
+            run = steps.result(batch, carry)
             named = {"regret": run.regret, "ok": run.ok, **run.diagnostics}
             probed, count = program_of(group).probed, len(job.runs)
             values = {PROBED * (n in probed) + n: np.asarray(x)[:count] for n, x in named.items()}
         return dataclasses.replace(
             job,
-            saved=[capture(progress, job.runs, group.points)] if values and keep_states else [],
+            saved=[capture(carry, job.runs, group.points)] if values and job.keep else [],
             pace=pace,
-            live=None if values else (steps, batch, progress),
+            live=None if values else (steps, batch, carry),
             played=int(played.sum(dtype=np.int64)),
             values=values,
         )
 
 
-def _check_names(diagnostics: dict) -> None:
+def _check_names(diagnostics: Iterable[object]) -> None:
     """Raise `InputError` for a diagnostic that results could not hold under its name."""
     for name in diagnostics:
         if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
@@ -123,9 +124,9 @@ def check_probes(groups: list[Group]) -> None:
     for group in groups if any(group.watch.probes for group in groups) else ():
         program = program_of(group)
         with jax.enable_x64(group.x64):
-            found = program.diagnostics()
-        _check_names(found)
-        for name, array in found.items():
+            diagnostics = program.diagnostics()
+        _check_names(diagnostics)
+        for name, array in diagnostics.items():
             form = name in program.probed, array.ndim
             if forms.setdefault(name, form) != form:
                 raise InputError(
@@ -138,8 +139,8 @@ def _begin(group: Group, job: Job) -> tuple[Steps, Batch, Carry]:
     width = devices.fit(job.width)
     steps, batch = program_of(group).steps(width), batch_of(group, job.runs, width)
     _check_names(steps.result.out_info.diagnostics)  # type: ignore[attr-defined]
-    found, progress = steps.start(batch)
+    solved, carry = steps.start(batch)
     if job.saved:
-        progress = restore(progress, batch.agents, job.runs, group.points, job.saved)
-        progress = jax.device_put(progress, devices.sharding())
-    return steps, batch._replace(model=(batch.model[0], found)), progress
+        carry = restore(carry, batch.agents, job.runs, group.points, job.saved)
+        carry = jax.device_put(carry, devices.sharding())
+    return steps, batch._replace(model=(batch.model[0], solved)), carry

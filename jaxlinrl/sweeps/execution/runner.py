@@ -12,8 +12,7 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl.backends import devices
 from jaxlinrl.sweeps.execution.legs import Job
 from jaxlinrl.sweeps.execution.workers import Cluster, Threads
-from jaxlinrl.sweeps.spec.experiment import Group
-from jaxlinrl.sweeps.spec.products import States, Values
+from jaxlinrl.sweeps.spec.runs import States, Values
 
 CHECKPOINT_SECONDS = 20.0
 
@@ -36,25 +35,20 @@ class Store(Protocol):
 
 
 class Runner:
-    """Runs the ranges `todo[g]` of each group g, in batches of `widths[g]`."""
+    """Hands out batches of `widths[g]` runs of each group g. `keep` stores final states too."""
 
     def __init__(
-        self,
-        groups: list[Group],
-        todo: list[list[range]],
-        widths: list[int],
-        workers: Threads | Cluster,
-        store: Store,
+        self, widths: list[int], workers: Threads | Cluster, store: Store, keep: bool
     ) -> None:
-        self._groups, self._widths, self._workers, self._store = groups, widths, workers, store
-        self._todo = collections.deque((g, runs) for g, each in enumerate(todo) for runs in each)
+        self._widths, self._workers, self._store, self._keep = widths, workers, store, keep
+        self._todo = collections.deque[tuple[int, range]]()
         self._paces: dict[int, int | None] = {}
         self._pending: dict[Future[Job | None], Job] = {}
 
-    def run(self, report: Callable[[int], None]) -> None:
-        """Do the work, reporting several times a second how many episodes are still to play."""
+    def run(self, todo: list[list[range]], episodes: int, report: Callable[[int], None]) -> None:
+        """Play the ranges `todo[g]`, and report several times a second the episodes left."""
         window, counted = self._workers.window(), time.monotonic()
-        episodes = self._groups[0].episodes
+        self._todo += ((group, runs) for group, ranges in enumerate(todo) for runs in ranges)
         left = sum(len(runs) for _, runs in self._todo)
         try:
             report(left * episodes)
@@ -78,8 +72,8 @@ class Runner:
         width = self._widths[group]
         if len(runs) > width:
             self._todo.appendleft((group, runs[width:]))
-        saved = self._store.states(group, runs[:width])
-        return Job(group, runs[:width], width, saved, _next_checkpoint(), self._paces.get(group))
+        saved, pace = self._store.states(group, runs[:width]), self._paces.get(group)
+        return Job(group, runs[:width], width, self._keep, saved, _next_checkpoint(), pace)
 
     def _submit(self, job: Job) -> None:
         self._pending[self._workers.submit(job)] = job

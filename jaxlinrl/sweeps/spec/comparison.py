@@ -1,21 +1,31 @@
-"""Whether two records, perhaps from different machines and releases, are of one experiment."""
+"""Whether two records are of one experiment, or one holds the other.
+
+They may come from different machines and releases.
+"""
 
 import dataclasses
 import itertools
 import json
 import math
 import re
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from jaxlinrl import agents, envs
+from jaxlinrl._base.parameters import kind_of
+from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.record import (
     FOLDER_KEYS,
     RANDOM_DEFAULTS,
     Record,
     digest,
+    kinds_of,
     models_of,
-    plain_value,
+    numberings,
+    plain,
 )
+from jaxlinrl.sweeps.spec.runs import Numbering
+from jaxlinrl.sweeps.spec.settings import Grid
 
 SIZES_ASIDE = ("seeds", "episodes")
 """What a folder's sweep may raise."""
@@ -24,11 +34,26 @@ _ROUNDING, _AMPLIFIED_ROUNDING = 1e-5, 1e-3
 # Rounding may tip a near-tie in so many of a fingerprint's runs.
 _MOST_TIPPED = 2
 _SHOWN = 100
+_SHARED = ("seeds", "episodes", "root_seed", "at", "precision", "switches")
+
+
+def own_hash(record: Record) -> str:
+    """The start of the names of the batch files that a sweep writes."""
+    return _hash_without(record, "ancestors")
+
+
+def lineage_hash(record: Record) -> str:
+    """What stands for a record among the `ancestors` of those that grew from it."""
+    return _hash_without(record, "ancestors", "groups")
+
+
+def _hash_without(record: Record, *aside: str) -> str:
+    return digest({key: record[key] for key in record.keys() - {*SIZES_ASIDE, "aliases", *aside}})
 
 
 def difference(there: Record, here: Record, aside: tuple[str, ...] = ()) -> str | None:
     """The first way in which two experiments differ, in words, or None if they do not."""
-    there, here = comparable(there, here)
+    there, here = _comparable(there, here)
     theirs, ours = (
         _declared(record, ("jaxlinrl", *FOLDER_KEYS, *aside)) for record in (there, here)
     )
@@ -40,7 +65,7 @@ def difference(there: Record, here: Record, aside: tuple[str, ...] = ()) -> str 
     )
 
 
-def comparable(there: Record, here: Record) -> tuple[Record, Record]:
+def _comparable(there: Record, here: Record) -> tuple[Record, Record]:
     """Two records, in which arrays that either knows to be equal have equal hashes."""
     aliases = there.get("aliases", {}) | here.get("aliases", {})
     return renamed(there, aliases), renamed(here, aliases)
@@ -51,7 +76,7 @@ def renamed(record: Record, aliases: dict[str, str]) -> Record:
     if not aliases:
         return record
     text = json.dumps(record[key := "models" if "models" in record else "model"])
-    text = re.sub(r"\b[0-9a-f]{12}\b", lambda found: aliases.get(found[0], found[0]), text)
+    text = re.sub(r"\b[0-9a-f]{12}\b", lambda word: aliases.get(word[0], word[0]), text)
     return record | {key: json.loads(text)}
 
 
@@ -69,23 +94,22 @@ def _declared(record: Record, aside: tuple[str, ...]) -> Record:
     return {name: value for name, value in whole.items() if name not in aside}
 
 
-def essence(thing: Record, home: Any) -> str:
+def _essence(thing: Record, home: ModuleType) -> str:
     """What an agent or model of a record is, whatever its label and place."""
-    declared = _completed(thing, home)
-    return digest({key: declared[key] for key in declared.keys() - {"label", "group"}})
+    return digest(_completed({key: thing[key] for key in thing.keys() - {"label", "group"}}, home))
 
 
-def _completed(thing: Record, home: Any) -> Record:
+def _completed(thing: Record, home: ModuleType) -> object:
     cls = getattr(home, thing["type"], None)
     defaults = {
-        field.name: plain_value(field.default, field)
+        field.name: plain(field.default, kind_of(field))
         for field in (dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ())
         if field.name not in thing["parameters"] and field.default is not dataclasses.MISSING
     }
     return _without_code(thing | {"parameters": thing["parameters"] | defaults})
 
 
-def _without_code(thing: Any) -> Any:
+def _without_code(thing: object) -> object:
     if isinstance(thing, list):
         return [_without_code(item) for item in thing]
     if not isinstance(thing, dict):
@@ -94,14 +118,14 @@ def _without_code(thing: Any) -> Any:
     return {name: _without_code(value) for name, value in thing.items() if name not in code}
 
 
-def _first(there: Any, here: Any, path: str) -> str | None:
-    if path in ("agents", "models") and there and here and list(there) != list(here):
-        there, here = list(there), list(here)
+def _first(there: object, here: object, path: str) -> str | None:
     if isinstance(there, dict) and isinstance(here, dict):
+        if path in ("agents", "models") and list(there) != list(here):
+            return _first(list(there), list(here), path)
         for name in there | here:
             inner = path if name == "parameters" else f"{path}.{name}".lstrip(".")
-            if found := _first(there.get(name), here.get(name), inner):
-                return found
+            if reason := _first(there.get(name), here.get(name), inner):
+                return reason
         return None
     texts = [json.dumps(side, ensure_ascii=False) for side in (there, here)]
     if texts[0] == texts[1]:
@@ -117,7 +141,7 @@ def _first(there: Any, here: Any, path: str) -> str | None:
 
 def draws_difference(there: Record, here: Record) -> str | None:
     """How two users' families differ. Version 0.1 kept only a hash, which rounding changes."""
-    there, here = comparable(there, here)
+    there, here = _comparable(there, here)
     theirs, ours = (record.get("fingerprints", {}).get("draws") for record in (there, here))
     if theirs is None or ours is None:
         theirs, ours = (" ".join(m.get("draws", "") for m in models_of(r)) for r in (there, here))
@@ -141,10 +165,8 @@ def _model_code(there: Record, here: Record) -> str | None:
     theirs, ours = (record.get("fingerprints", {}).get("models", {}) for record in (there, here))
     for label in sorted(theirs.keys() & ours.keys()):
         first, second = theirs[label], ours[label]
-        comparable = first["under"] == second["under"]
-        if not (
-            same_graph(first, second) if comparable else _near(first["seeds"], second["seeds"])
-        ):
+        traced = first["under"] == second["under"]
+        if not (same_graph(first, second) if traced else _near(first["seeds"], second["seeds"])):
             return f"model {label!r} does not compute the same there and here".replace(" ''", "")
     return None
 
@@ -164,7 +186,7 @@ def _code(there: Record, here: Record) -> str | None:
     for old, new in zip(there["agents"], here["agents"], strict=True):
         sources = old.get("source"), new.get("source")
         if new["group"] not in traced and all(sources) and sources[0] != sources[1]:
-            return _first(*sources, f"agents.{new['label']}.source")
+            return _first(sources[0], sources[1], f"agents.{new['label']}.source")
     return None
 
 
@@ -182,3 +204,84 @@ def _plays_otherwise(first: Record, second: Record) -> bool:
         ):
             return True
     return False
+
+
+class Overlap(NamedTuple):
+    """Where an earlier experiment's settings, values of ζ and models seem to stand in a later one.
+
+    Only `difference` with the `part` can tell whether they are the same.
+    """
+
+    agents: list[int]
+    zetas: list[int]
+    models: list[int]
+
+    @classmethod
+    def of(cls, held: Record, record: Record) -> "Overlap | None":
+        """None if the later one lacks any of them."""
+        held, record = _comparable(held, record)
+        zetas = {zeta: place for place, zeta in enumerate(record["zeta"])}
+        places: list[list[Any]] = [
+            _places(held["agents"], record["agents"], agents),
+            [zetas.get(zeta) for zeta in held["zeta"]],
+            _places(models_of(held), models_of(record), envs),
+        ]
+        return None if any(None in each for each in places) else cls(*places)
+
+    def part(self, held: Record, whole: Experiment) -> Experiment:
+        """The later experiment cut down to the earlier one, and labelled like it."""
+        settings: dict[str, list[tuple[str, object]]] = {}
+        probes = {}
+        for agent, place in zip(held["agents"], self.agents, strict=True):
+            name, ours = agent["name"], whole.settings[place]
+            settings.setdefault(name, []).append((agent["label"].removeprefix(name), ours.agent))
+            probes[name] = whole.watches[ours.name].probes
+        every = list(whole.models.values())
+        pairs = zip(models_of(held), self.models, strict=True)
+        models = {model.get("label", ""): every[place] for model, place in pairs}
+        return Experiment(
+            {name: Grid(tuple(each)) for name, each in settings.items()},
+            models.get("", models),
+            zeta=held["zeta"],
+            probe=probes,
+            **{name: getattr(whole, name) for name in _SHARED},
+        )
+
+    def moved(self, held: Record) -> list[Numbering]:
+        """The earlier experiment's groups, by their places in the later one."""
+        return [
+            Numbering(
+                tuple(self.agents[place] for place in members),
+                tuple(self.zetas[place] for place in zetas),
+                self.models[model],
+            )
+            for members, zetas, model in numberings(held)
+        ]
+
+    def added(self, record: Record) -> list[Numbering]:
+        """Groups for the runs that only the later one has."""
+        every, settings = tuple(range(len(record["zeta"]))), set(self.agents)
+        zetas = tuple(sorted(set(every).difference(self.zetas)))
+        groups = []
+        for model in range(len(models_of(record))):
+            known = settings if model in self.models else set()
+            for members in kinds_of(record):
+                groups.append(Numbering(tuple(m for m in members if m in known), zetas, model))
+                groups.append(Numbering(tuple(m for m in members if m not in known), every, model))
+        return [group for group in groups if group.members and group.zetas]
+
+
+def _places(held: list[Record], ours: list[Record], home: ModuleType) -> list[int | None]:
+    """A wider grid may spell a setting otherwise, so what it is counts before its label."""
+    theirs, mine = (
+        [(_essence(each, home), each.get("label")) for each in side] for side in (held, ours)
+    )
+    places: list[int | None] = [None] * len(held)
+    for part in (slice(2), slice(1), slice(1, 2)):
+        taken = set(places)
+        free = {key[part]: place for place, key in enumerate(mine) if place not in taken}
+        places = [
+            free.pop(key[part], None) if place is None else place
+            for key, place in zip(theirs, places, strict=True)
+        ]
+    return places

@@ -1,7 +1,6 @@
 """Runs of an earlier version that this one would play otherwise, and must not be mixed with."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from jaxlinrl import agents
 from jaxlinrl._base.classes import Classes
@@ -20,7 +19,7 @@ def release_of(record: Record) -> str:
     return ".".join(record["jaxlinrl"].split(".")[:2])
 
 
-def _errors(release: str, agent: Record, model: Record, live: Any) -> Iterator[str]:
+def _errors(release: str, agent: Record, model: Record, live: object) -> Iterator[str]:
     """What a release did wrong in the runs of one setting. `live` is its agent, if at hand."""
     if release == "0.1" and agent["type"] == "Eleanor" and model["sizes"]["horizon"] > 1:
         yield "planned ELEANOR with a weaker solver"
@@ -36,7 +35,7 @@ def _errors(release: str, agent: Record, model: Record, live: Any) -> Iterator[s
             yield "passed over a subclass's own update in some episodes"
 
 
-def outdated_groups(record: Record, live: dict[str, Any] | None = None) -> dict[int, str]:
+def outdated_groups(record: Record, live: Mapping[str, object] | None = None) -> dict[int, str]:
     """The groups of a record whose runs this version does not repeat, each with the reason.
 
     `live` has agents by their stored types. Only they can tell what users' classes inherit.

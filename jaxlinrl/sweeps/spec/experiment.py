@@ -3,27 +3,24 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
 
 from jaxlinrl._base.classes import Classes
-from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.errors import InputError, check_known, whole_number
 from jaxlinrl._base.numerics import is_float64
+from jaxlinrl._base.types import Tree
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Agent, optional
 from jaxlinrl.envs.checks import Model, check_playable, check_zeta
-from jaxlinrl.simulation import Watch
+from jaxlinrl.simulation import Watch, probes, run
 from jaxlinrl.simulation.programs import agent_graph, traced_length
-from jaxlinrl.simulation.run import check_match, regret_kind
 from jaxlinrl.simulation.schedule import report_points
-from jaxlinrl.sweeps.spec.keys import MOST_ROOT_SEED
-from jaxlinrl.sweeps.spec.models import Models
-from jaxlinrl.sweeps.spec.numbering import Numbering
-from jaxlinrl.sweeps.spec.settings import Setting, expand, expand_models, tidy
-from jaxlinrl.sweeps.spec.watching import check_offered, fitted, read_watches
+from jaxlinrl.sweeps.spec.models import MOST_ROOT_SEED, Models
+from jaxlinrl.sweeps.spec.runs import Numbering
+from jaxlinrl.sweeps.spec.settings import Agents, expand, expand_models, tidy
 
 MOST_RUNS = 100_000_000
 MOST_CELLS = 1_000_000
@@ -31,28 +28,25 @@ MOST_ZETAS = 1_000
 ARGUMENTS = ("zeta", "seeds", "episodes", "root_seed", "at", "precision")
 """What decides the results, besides the agents and the model."""
 
+Probes = probes.Probe | Sequence[probes.Probe]
+_Assumption = tuple[str, tuple[float, float] | None]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Group:
     """The runs of G settings with one structure, on one model. It can be sent to a process."""
 
     numbering: Numbering
-    agents: Any
-    """The prepared agents, stacked `[Z·G]`."""
+    agents: Agent
+    """The prepared agents, stacked `[Z·G]` in the order of one seed's runs."""
     models: Models
-    shapes: tuple[Any, Model]
+    shapes: tuple[Agent, Model]
     """Those of one agent and one model."""
     zetas: np.ndarray
-    runs: int
     episodes: int
     points: np.ndarray
     x64: bool
     watch: Watch
-
-    def locate(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each run: its seed, the index of its ζ, and its row of `agents`."""
-        seeds, zetas, settings = self.numbering.locate(runs)
-        return seeds, zetas, zetas * len(self.numbering.members) + settings
 
 
 class Experiment:
@@ -60,16 +54,16 @@ class Experiment:
 
     def __init__(
         self,
-        agents: Any,
-        model: Any,
+        agents: Agents,
+        model: object,
         *,
-        zeta: Any,
+        zeta: object,
         seeds: int,
         episodes: int,
         root_seed: int,
-        at: Any,
+        at: Sequence[int] | np.ndarray | None,
         precision: str,
-        probe: Any = None,
+        probe: object = None,
         switches: bool = False,
         first_seed: int = 0,
     ) -> None:
@@ -77,7 +71,9 @@ class Experiment:
         self.precision, x64 = precision, is_float64(precision)
         self.models = expand_models(model)
         self.settings = expand(agents)
-        self.watches = read_watches(probe, switches, agents)
+        asked = probe if isinstance(probe, Mapping) else dict.fromkeys(agents, probe)
+        check_known("agent in probe:", asked, agents)
+        self.watches = {name: Watch.read(asked.get(name), switches) for name in agents}
         self.switches = bool(switches)
         self.zetas = read_zetas(zeta)
         self.seeds = whole_number("seeds", seeds)
@@ -101,8 +97,8 @@ class Experiment:
             self._prepare(first_seed)
 
     def _prepare(self, first_seed: int) -> None:
-        kinds: dict[Any, list[int]] = {}
-        ranges: dict[str, tuple[Setting, Any]] = {}  # one setting for each assumption on rewards
+        kinds: dict[Hashable, list[int]] = {}
+        ranges: dict[str, _Assumption] = {}  # one setting's for each range of rewards
         self._prepared = []
         for place, setting in enumerate(self.settings):
             with _blaming("Agent", setting.label):
@@ -110,7 +106,7 @@ class Experiment:
                 if setting.followers():  # a range holds all that lies between its ends
                     prepare_agent(setting.at(self.zetas.max().item()))
             assumed = optional(prepared, "reward_range")
-            ranges.setdefault(str(assumed), (setting, assumed))
+            ranges.setdefault(str(assumed), (setting.label, assumed))
             leaves, structure = jax.tree.flatten(prepared)
             kind = structure, Classes.of(prepared), *((x.shape, x.dtype) for x in leaves)
             kinds.setdefault((kind, self.watches[setting.name]), []).append(place)
@@ -127,7 +123,7 @@ class Experiment:
                 self._admit(Models(model, self.root_seed, first_seed), list(ranges.values()))
         self.regret_kind = _common_kind(self.shapes)
         """`exact`, `sampled` or `unknown`."""
-        check_offered(self.watches, self._offered)
+        _check_offered(self.watches, self._offered)
         every = tuple(range(len(self.zetas)))
         self.groups = [
             self.group(Numbering(members, every, model))
@@ -136,7 +132,7 @@ class Experiment:
         ]
         """Every run, as a folder that has not grown numbers them."""
 
-    def _admit(self, source: Models, ranges: list[tuple[Setting, Any]]) -> None:
+    def _admit(self, source: Models, ranges: list[_Assumption]) -> None:
         """Check one more model against every agent."""
         if source.fixed and self.zetas.any():
             raise InputError(
@@ -154,16 +150,16 @@ class Experiment:
             has_check = getattr(type(first), "check", Agent.check) is not Agent.check
             for place in members if has_check else members[:1]:
                 with _blaming("Agent", self.settings[place].label):
-                    check_match(self._prepared[place], sample, self.episodes)
+                    run.check_match(self._prepared[place], sample, self.episodes)
             with _blaming("Agent", setting.label):
-                watch, offered = fitted(self.watches[setting.name], first, sample, self.episodes)
+                watch, offered = _fitted(self.watches[setting.name], first, sample, self.episodes)
                 agent_graph(first, sample, traced_length(first, self.episodes), watch)
             self._fitted |= {(model, place): watch for place in members}
             for name in {self.settings[place].name for place in members}:
                 self._offered[name] += offered
         for mdp in itertools.chain([sample], samples):
-            for setting, assumed in ranges:
-                with _blaming("Agent", setting.label):
+            for label, assumed in ranges:
+                with _blaming("Agent", label):
                     check_playable(mdp, assumed)
 
     def samples(self, model: int) -> Iterator[Model]:
@@ -177,32 +173,26 @@ class Experiment:
         """The runs of some settings of one kind."""
         values = self.zetas[list(cells.zetas)]
         members = [self._prepared[place] for place in cells.members]
-        _, zetas, settings = cells.locate(np.asarray(cells.runs(range(1))))
-        agents = jax.tree.map(lambda *leaves: np.stack(leaves)[settings], *members)
-        rows = np.argsort(settings, kind="stable").reshape(len(members), -1)
-        for place, own in zip(cells.members, rows, strict=True):
+        rows = np.tile(np.arange(len(members)), len(values))
+        agents = jax.tree.map(lambda *leaves: np.stack(leaves)[rows], *members)
+        for row, place in enumerate(cells.members):
             for name, factor in self.settings[place].followers().items():
-                getattr(agents, name)[own] = factor * values[zetas[own]]
+                getattr(agents, name)[row :: len(members)] = factor * values
         return Group(
             numbering=cells,
             agents=agents,
             models=self._sources[cells.model],
             shapes=(_shapes(members[0]), self.shapes[cells.model]),
             zetas=values,
-            runs=len(cells.runs(range(self.seeds))),
             episodes=self.episodes,
             points=self.points,
             x64=self.precision == "float64",
             watch=self._fitted[cells.model, cells.members[0]],
         )
 
-    def label_of(self, group: Group) -> str:
-        """That of its first setting."""
-        return self.settings[group.numbering.members[0]].label
-
 
 def _common_kind(models: list[Model]) -> str:
-    first, *others = dict.fromkeys(map(regret_kind, models))
+    first, *others = dict.fromkeys(map(run.regret_kind, models))
     if others:
         raise InputError(
             f"Regret is {first} in one of these models and {others[0]} in another, so they cannot "
@@ -211,8 +201,9 @@ def _common_kind(models: list[Model]) -> str:
     return first
 
 
-def _shapes(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+def _shapes(tree: Tree) -> Tree:
+    shapes: Tree = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+    return shapes
 
 
 @contextlib.contextmanager
@@ -225,12 +216,12 @@ def _blaming(what: str, label: str) -> Iterator[None]:
         raise InputError(f"{what} {label!r}: {error}") from error
 
 
-def read_zetas(zeta: Any) -> np.ndarray:
+def read_zetas(zeta: object) -> np.ndarray:
     """One ζ, several or None as distinct numbers, rounded so that `.sel(zeta=0.15)` finds them."""
     if zeta is None:
         return np.zeros(1)
     several = isinstance(zeta, list | tuple | range) or getattr(zeta, "ndim", 0) > 0
-    values = [tidy(value) for value in (zeta if several else [zeta])]
+    values = [tidy(x) for x in (zeta if several and isinstance(zeta, Iterable) else [zeta])]
     if not 1 <= len(values) <= MOST_ZETAS:
         raise InputError(f"zeta must have 1 to {MOST_ZETAS:,} values, not {len(values):,}.")
     for place, value in enumerate(values):
@@ -238,3 +229,27 @@ def read_zetas(zeta: Any) -> np.ndarray:
         if values.index(value) < place:
             raise InputError(f"zeta has {value} twice: give each value once.")
     return np.array(values, np.float64)
+
+
+def _fitted(watch: Watch, agent: Agent, mdp: Model, episodes: int) -> tuple[Watch, list[str]]:
+    """The watch without the names that this agent does not offer, and those that it does."""
+    if not watch.probes:
+        return watch, []
+    offered = list(run.rehearse(probes.offered, agent, mdp, episodes))
+    kept = tuple(each for each in watch.probes if callable(each) or each in offered)
+    try:
+        run.rehearse(lambda match, carry: probes.look(match, carry, kept), agent, mdp, episodes)
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
+        raise InputError(
+            f"its probe failed ({type(error).__name__}: {error}). If that is meant for another "
+            "agent, give probe= a dict by agents' names."
+        ) from error
+    return watch._replace(probes=kept), offered
+
+
+def _check_offered(watches: Mapping[str, Watch], offered: Mapping[str, list[str]]) -> None:
+    """Refuse a name that none of the agents that are asked for it has."""
+    for wanted in {each for watch in watches.values() for each in watch.probes}:
+        asked = (name for name, watch in watches.items() if wanted in watch.probes)
+        known = [each for name in asked for each in offered[name]]
+        check_known("probe", [wanted] if isinstance(wanted, str) else [], known)

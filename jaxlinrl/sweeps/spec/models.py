@@ -1,42 +1,84 @@
-"""The models of a sweep's runs: one fixed MDP, or draws from a family."""
+"""The keys of a sweep's runs, and their models: one fixed model, or draws from a family."""
 
 import contextlib
 import copy
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
 
 import jax
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from jaxlinrl._base.classes import Classes
-from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.graphs import Graph
-from jaxlinrl._base.numerics import cast_floats, real
+from jaxlinrl._base.numerics import cast_floats, is_traced, real
+from jaxlinrl._base.types import Key, PyTree, Tree
 from jaxlinrl.envs.checks import Model, check_playable
 from jaxlinrl.envs.closures import opened
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.simulation.programs import model_graph
-from jaxlinrl.sweeps.spec.keys import run_keys
 
 SIZES = ("states", "actions", "horizon", "dim")
+MOST_ROOT_SEED = 2**32 - 1
+
+Draw = Callable[[Key, Array], Model]
+"""A family of MDPs or of simulators, as a function of a key and ζ."""
 
 
-def _to_host(tree: Any) -> Any:
-    def convert(leaf: Any) -> Any:
+def run_keys(root_seed: ArrayLike, seed: ArrayLike) -> tuple[Key, Key]:
+    """The two keys that a sweep gives one of its seeds, for every agent and ζ.
+
+    `simulate(agent, family(model_key, zeta), run_key, episodes)`, in the sweep's precision, replays
+    that run. Use `jax.vmap` for many seeds.
+
+    Args:
+        root_seed: The sweep's, a whole number from 0 to 2³² − 1. It may be traced.
+        seed: A value of the results' `seed` coordinate. It may be traced.
+
+    Returns:
+        `(model_key, run_key)`. The first draws the model, and the second all that happens in it.
+
+    Raises:
+        InputError: If either is not a whole number in that range.
+
+    Examples:
+        >>> agent = jl.agents.Uniform()
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=np.array([0.0, 1.0]))
+        >>> data = jl.sweep({"uniform": agent}, arms, seeds=8, episodes=100, batch_size=4)
+        >>> _, run_key = jl.run_keys(root_seed=0, seed=3)
+        >>> run = jl.simulate(agent, arms, run_key, 100)
+        >>> float(run.regret[-1]) == data["regret"].sel(seed=3, episode=100).item()
+        True
+    """
+
+    def checked(name: str, value: ArrayLike) -> ArrayLike:
+        if is_traced(value):
+            return value
+        return np.uint32(whole_number(name, np.asarray(value).tolist(), 0, MOST_ROOT_SEED))
+
+    root = jax.random.key(checked("root_seed", root_seed), impl="threefry2x32")
+    model_key, run_key = jax.random.split(jax.random.fold_in(root, checked("seed", seed)))
+    return model_key, run_key
+
+
+def _to_host(tree: Tree) -> Tree:
+    def convert(leaf: ArrayLike) -> ArrayLike:
         if jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key):
             return leaf
         array = np.asarray(leaf)
         return array.astype(real(), copy=False) if array.dtype.kind == "f" else array
 
-    return jax.tree.map(convert, tree)
+    on_host: Tree = jax.tree.map(convert, tree)
+    return on_host
 
 
-def _call(_: Classes, family: Any, key: jax.Array, zeta: jax.Array) -> Any:
+def _call(_: Classes, family: Draw, key: Key, zeta: Array) -> Model:
     return family(key, zeta)
 
 
 @jax.jit
-def draw_model(family: Any, key: jax.Array, zeta: jax.Array) -> Model:
+def draw_model(family: Draw, key: Key, zeta: Array) -> Model:
     """One model, in the working precision. Equal families share a compilation."""
     mdp = family(key, zeta)
     if not isinstance(mdp, Model):
@@ -45,24 +87,25 @@ def draw_model(family: Any, key: jax.Array, zeta: jax.Array) -> Model:
 
 
 @jax.jit
-def _of_seed(family: Any, root_seed: Any, zeta: Any, seed: Any) -> Model:
-    return draw_model(family, run_keys(root_seed, seed)[0], zeta)
+def _of_seed(family: Draw, root_seed: Array, zeta: Array, seed: Array) -> Model:
+    model: Model = draw_model(family, run_keys(root_seed, seed)[0], zeta)
+    return model
 
 
 class Models:
     """A fixed model or a family, in the working precision. It can be sent to another process."""
 
-    def __init__(self, model: Any, root_seed: int, first_seed: int = 0) -> None:
+    def __init__(self, model: object, root_seed: int, first_seed: int = 0) -> None:
         self.fixed = isinstance(model, Model)
         if isinstance(model, type):
             raise InputError(f"{model.__name__} is a class: pass an instance, {model.__name__}().")
-        if not self.fixed and not callable(model):
+        if not isinstance(model, Model) and not callable(model):
             raise InputError(
                 f"The model must be an MDP or a family (key, zeta) -> MDP, not {model!r}: "
                 "use envs.RandomLinear(), or make one with envs.from_arrays."
             )
-        self.model: Any
-        if self.fixed:
+        self.model: PyTree
+        if isinstance(model, Model):
             self.model = _to_host(model)
             self.graph()
             check_playable(model)
@@ -78,17 +121,18 @@ class Models:
         with _written_for_jit():
             return model_graph(self.model, always)
 
-    def cells(self, seeds: np.ndarray, zetas: np.ndarray) -> tuple[np.ndarray, Any]:
+    def cells(self, seeds: np.ndarray, zetas: np.ndarray) -> tuple[np.ndarray, PyTree]:
         """For each run: its seed's number, and what the family is given beside a key."""
         return (seeds + self.first_seed).astype(np.uint32), zetas.astype(real())
 
     def sample(self, zeta: float, seed: int = 0) -> Model:
         """One seed's model, on the host."""
-        if self.fixed:
-            return self.model
-        with _written_for_jit():
-            cell = np.asarray(zeta, real()), np.uint32(seed)
-            return _to_host(_of_seed(self.model, self.root_seed, *cell))
+        model: Model = self.model
+        if not self.fixed:
+            with _written_for_jit():
+                cell = np.asarray(zeta, real()), np.uint32(seed)
+                model = _to_host(_of_seed(self.model, self.root_seed, *cell))
+        return model
 
 
 @contextlib.contextmanager

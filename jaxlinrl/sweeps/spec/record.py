@@ -10,7 +10,8 @@ import io
 import json
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ import numpy as np
 
 import jaxlinrl
 from jaxlinrl import envs
+from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.parameters import kind_of
 from jaxlinrl.envs.structure import Form
 from jaxlinrl.envs.transitions import Sparse
@@ -26,13 +28,14 @@ from jaxlinrl.simulation.schedule import report_points
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.hashes import as_array, hash_arrays, hash_model
 from jaxlinrl.sweeps.spec.models import SIZES
-from jaxlinrl.sweeps.spec.numbering import Numbering
+from jaxlinrl.sweeps.spec.runs import Numbering
 from jaxlinrl.sweeps.spec.settings import FollowsZeta
 
 Record = dict[str, Any]
+"""A JSON object, laid out as docs/formats.md says."""
 
 FORMAT_VERSION = 2
-"""The newest. Results without a `model` dimension are written as version 1."""
+"""What is written. Version 1 is the same without a `model` dimension, and is still read."""
 
 FOLDER_KEYS = ("fingerprints", "groups", "ancestors", "aliases")
 """What a folder keeps in a record besides the `settings` of its results."""
@@ -76,7 +79,7 @@ def describe(experiment: Experiment) -> Record:
     }
 
 
-def _probes(probes: tuple) -> Record:
+def _probes(probes: Sequence[object]) -> Record:
     return {"probes": [p if isinstance(p, str) else _object(p) for p in probes]} if probes else {}
 
 
@@ -90,13 +93,13 @@ def cell_count(record: Record) -> int:
     return len(models_of(record)) * len(record["agents"]) * len(record["zeta"])
 
 
-def random_settings() -> dict[str, Any]:
+def random_settings() -> Record:
     """Those that are not at their defaults."""
     now = {name: getattr(jax.config, name, value) for name, value in RANDOM_DEFAULTS.items()}
     return {name: value for name, value in now.items() if value != RANDOM_DEFAULTS[name]}
 
 
-def is_users(thing: Any) -> bool:
+def is_users(thing: object) -> bool:
     """Whether part of a record names a class or function that is not ours, at any depth."""
     if isinstance(thing, dict):
         return bool({":", "<"} & {*str(thing.get("type"))}) or is_users(list(thing.values()))
@@ -129,64 +132,58 @@ def points_of(record: Record) -> np.ndarray:
     return report_points(record["episodes"], record["at"]).astype(np.int64)
 
 
-def _is_ours(cls: Any) -> bool:
+def _is_ours(cls: object) -> bool:
     return str(cls.__module__).startswith("jaxlinrl.")
 
 
-def _import_path(thing: Any) -> str:
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
+def _import_path(thing: object) -> str:
+    named: Any = thing if hasattr(thing, "__qualname__") else type(thing)
     if named is not thing and not dataclasses.is_dataclass(thing):
         return f"<a {named.__qualname__}>"
     return named.__name__ if _is_ours(named) else f"{named.__module__}:{named.__qualname__}"
 
 
-def _object(thing: Any, without: str = "") -> Record:
+def _object(thing: object, without: str = "") -> Record:
     """The type and fields of an agent or a family."""
     fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
     parameters = {
-        field.name: plain_value(getattr(thing, field.name), field)
+        field.name: plain(getattr(thing, field.name), kind_of(field))
         for field in fields
         if field.init and field.name != without
     }
     record = {"type": _import_path(thing), "parameters": parameters}
-    cls: Any = type(thing)
+    cls: type = type(thing)
     source = _source_digest(cls) if fields and not _is_ours(cls) else None
     return record | ({"source": source} if source else {})
 
 
-def plain_value(value: Any, field: dataclasses.Field) -> Any:
-    """A field's value as JSON data."""
-    return _plain(value, kind_of(field))
-
-
-def _plain(value: Any, kind: type | None = None) -> Any:
+def plain(value: object, kind: type | None = None) -> object:
+    """A value as JSON data. `kind` is the type that its field declares."""
     if isinstance(value, FollowsZeta):
         return repr(value)
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        return {"object": _plain(jax.random.key_data(value))}
+        return {"object": plain(jax.random.key_data(value))}
     if isinstance(value, Form):  # as the array that it stands for, which a `Dense` holds in a tuple
         small = math.prod(value.shape) <= _MOST_LISTED
-        plain = (
-            as_array(value, float).tolist() if small else {"object": hash_arrays([value], float)}
-        )
-        return [plain] if isinstance(value, Sparse) else plain
+        data = as_array(value, float).tolist() if small else {"object": hash_arrays([value], float)}
+        return [data] if isinstance(value, Sparse) else data
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         if value.size > _MOST_LISTED:
             return {"object": hash_arrays([value], np.float64)}
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
+        return {str(name): plain(item) for name, item in value.items()}
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, int | float):
-        return kind(value) if kind in (bool, float) else value
+        return kind(value) if kind is bool or kind is float else value
     return {"object": _object(value)}
 
 
 @functools.lru_cache(maxsize=64)
-def _source_digest(cls: Any) -> str | None:
+def _source_digest(cls: type) -> str | None:
     """Tells a user's class from its next edit, where Python has the source."""
     try:
         return digest(inspect.getsource(cls))
@@ -194,12 +191,12 @@ def _source_digest(cls: Any) -> str | None:
         return None
 
 
-def digest(data: Any) -> str:
+def digest(data: object) -> str:
     """A short hash of JSON data."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _fixed_part(model: Any) -> envs.MDP | None:
+def _fixed_part(model: object) -> envs.MDP | None:
     if isinstance(model, envs.MDP):
         return model
     held = getattr(model, "mdp", None)
@@ -218,15 +215,13 @@ def _model(experiment: Experiment, place: int) -> Record:
         draws = hash_arrays(evidence(experiment, place), np.float32)
         optimum = {"optimum": None if model.optimum is None else float(model.optimum)}
         return {"type": "Simulator", "parameters": optimum, "sizes": sizes, "draws": draws} | origin
+    record = _object(model) | {"sizes": sizes}
     if dataclasses.is_dataclass(model) and _is_ours(type(model)):
-        return _object(model) | {"sizes": sizes}
-    return _object(model) | {
-        "sizes": sizes,
-        "draws": hash_arrays(evidence(experiment, place), np.float32),
-    }
+        return record
+    return record | {"draws": hash_arrays(evidence(experiment, place), np.float32)}
 
 
-def evidence(experiment: Experiment, place: int) -> Iterator[Any]:
+def evidence(experiment: Experiment, place: int) -> Iterator[object]:
     """Arrays by which a user's model is known: seed 0's, and what a simulator does with its own."""
     for model in experiment.samples(place):
         if isinstance(model, envs.Simulator):
@@ -249,11 +244,11 @@ def array_names(record: Record) -> dict[int, str]:
 
 def model_files(experiment: Experiment, record: Record) -> Iterator[tuple[str, bytes]]:
     """Those arrays, as named `.npz` files."""
-    models = list(experiment.models.values())
-    for place, name in array_names(record).items():
-        file = io.BytesIO()
-        envs.save_model(_fixed_part(models[place]), file)  # type: ignore[arg-type]
-        yield name, file.getvalue()
+    names = array_names(record)
+    for place, model in enumerate(experiment.models.values()):
+        if (fixed := _fixed_part(model)) is not None:
+            envs.save_model(fixed, file := io.BytesIO())
+            yield names[place], file.getvalue()
 
 
 @functools.cache
@@ -269,16 +264,32 @@ def _versions() -> str:
 def local_device() -> str:
     """This process's devices, in words."""
     devices = jax.local_devices()
-    return devices[0].device_kind + (f" x {len(devices)}" if len(devices) > 1 else "")
+    return str(devices[0].device_kind) + f" x {len(devices)}" * (len(devices) > 1)
 
 
-def attributes(record: Record, device: str) -> dict[str, Any]:
+def attributes(record: Record, device: str) -> Record:
     """The attributes of a results dataset."""
     return {
-        "format_version": FORMAT_VERSION if "models" in record else 1,
+        "format_version": FORMAT_VERSION,
         "settings": json.dumps(record),
         "versions": _versions(),
         "regret_kind": record.get("regret_kind", "exact"),
         "dtype": record["precision"],
         "device": device,
     }
+
+
+def record_in(path: Path, attributes: Record) -> Record:
+    """The experiment's record in a file's attributes, if this version can read the file."""
+    try:
+        version = int(attributes["format_version"])
+        if version <= FORMAT_VERSION:
+            record: Record = json.loads(attributes["settings"])
+            record |= {key: json.loads(attributes[key]) for key in FOLDER_KEYS if key in attributes}
+            return record | {name: record[name] for name in ("agents", "seeds", "episodes")}
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{path} was not written by a jaxlinrl sweep, or is damaged.") from None
+    raise InputError(
+        f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this jaxlinrl "
+        "reads: upgrade jaxlinrl."
+    )

@@ -5,16 +5,24 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple
 
 import numpy as np
+from typing_extensions import TypeVar
 
-from jaxlinrl._base.errors import InputError, unknown
+from jaxlinrl._base.errors import InputError, check_known
 from jaxlinrl._base.parameters import kind_of
+from jaxlinrl._base.types import PyTree
 from jaxlinrl.agents.boundary import check_agent_type
+from jaxlinrl.agents.protocol import Agent
+from jaxlinrl.envs.checks import Model
+from jaxlinrl.sweeps.spec.models import Draw
 
 MOST_SETTINGS = 10_000
+
+Item = TypeVar("Item", default=PyTree)
+"""An agent, a model or a family."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +60,19 @@ class FollowsZeta:
 
 
 ZETA = FollowsZeta()
+"""A hyperparameter's value that a sweep replaces by each run's ζ.
+
+It may be multiplied or divided by a number, as in `LinUCB(misspecification=2 * ZETA)`. The field
+must be a float that is not static. The results have its factor in a coordinate such as
+`misspecification_per_zeta`.
+
+Examples:
+    >>> [label for label, _ in jl.grid(jl.agents.LSVIUCB(), beta=[1, 3 * jl.ZETA]).settings]
+    ['(beta=1)', '(beta=3*zeta)']
+"""
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     """A hyperparameter's value as it appears in labels. 1 and 1.0 are spelled alike."""
     if isinstance(value, bool):
         return str(value).lower()
@@ -62,14 +80,28 @@ def spell(value: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Grid:
-    """Settings of one agent or family. Each comes with what its label adds to the name."""
+class Grid(Generic[Item]):
+    """Settings of one agent or family, as `grid` gives them.
 
-    settings: tuple[tuple[str, Any], ...]
+    Attributes:
+        settings: For each, what its label adds to the name, and the agent or family itself.
+
+    Examples:
+        >>> suffix, agent = jl.grid(jl.agents.LSVIUCB(), beta=[0.1, 1]).settings[0]
+        >>> suffix, agent.beta
+        ('(beta=0.1)', 0.1)
+    """
+
+    settings: tuple[tuple[str, Item], ...]
 
     @classmethod
-    def over(cls, axes: Mapping[str, Any], make: Callable[..., Any]) -> "Grid":
-        """The grid of `make(**point)` for every combination of the values in `axes`."""
+    def over(cls, axes: Mapping[str, object], make: Callable[..., Item]) -> "Grid[Item]":
+        """The grid of every combination of some values.
+
+        Args:
+            axes: One value or several, by name.
+            make: Gives a setting, from one value of each as keywords.
+        """
         values = {name: _axis(name, axis) for name, axis in axes.items()}
         _check_count(math.prod(map(len, values.values())))
         settings = []
@@ -80,10 +112,14 @@ class Grid:
         return cls(tuple(settings))
 
     @classmethod
-    def of(cls, entry: Any) -> "Grid":
-        """A grid, one setting, or a list of either, which is labelled by what differs in it."""
-        if type(entry) not in (list, tuple):
-            return entry if isinstance(entry, Grid) else cls((("", entry),))
+    def of(cls, entry: object) -> "Grid":
+        """An entry of a sweep's `agents` as a grid.
+
+        Args:
+            entry: A grid, one setting, or a list of either, which is labelled by what differs.
+        """
+        if not (type(entry) is list or type(entry) is tuple):  # a family may be a named tuple
+            return entry if isinstance(entry, Grid) else Grid((("", entry),))
         items = [item for part in entry for _, item in cls.of(part).settings]
         if not items:
             raise InputError("A list of settings is empty: give it at least one.")
@@ -92,7 +128,13 @@ class Grid:
         return cls(tuple((f"({w})" if w else "", x) for w, x in zip(words, items, strict=True)))
 
 
-def _differences(items: list[Any]) -> list[str]:
+Agents = Mapping[str, Agent | Grid | Sequence[Agent | Grid]]
+"""The `agents` of a sweep."""
+ModelEntry = Model | Draw | Grid | Sequence[Model | Draw | Grid]
+"""Its `model`, or one entry of that."""
+
+
+def _differences(items: list[object]) -> list[str]:
     """Words for the types and fields in which items differ. Failing those, their places."""
     kinds = dict.fromkeys(map(type, items))
     words = [[type(item).__name__] * (len(kinds) > 1) for item in items]
@@ -109,7 +151,7 @@ def _differences(items: list[Any]) -> list[str]:
     return joined if len(set(joined)) == len(items) else [f"#{n + 1}" for n in range(len(items))]
 
 
-def tidy(value: Any) -> Any:
+def tidy(value: object) -> PyTree:
     """A Python value for a NumPy or JAX scalar, without the noise of sums like 0.1 + 0.2."""
     if not isinstance(value, float) and getattr(value, "ndim", None) != 0:
         return value
@@ -121,12 +163,10 @@ def tidy(value: Any) -> Any:
     return short if math.isclose(short, array, rel_tol=4 * kind.eps) else float(array)
 
 
-def _axis(name: str, axis: Any) -> list[tuple[str, Any]]:
+def _axis(name: str, axis: object) -> list[tuple[str, object]]:
     """Each value with its label, which has four digits if those tell the values apart."""
-    several = (
-        isinstance(axis, Iterable) and not isinstance(axis, str) and getattr(axis, "ndim", 1) > 0
-    )
-    values = [tidy(value) for value in (axis if several else [axis])]
+    single = isinstance(axis, str) or getattr(axis, "ndim", 1) == 0
+    values = [tidy(x) for x in (axis if isinstance(axis, Iterable) and not single else [axis])]
     if not values:
         raise InputError(f"The grid over {name} is empty: give it at least one value.")
     words = [spell(float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v) for v in values]
@@ -143,25 +183,39 @@ def _check_count(count: int) -> None:
         )
 
 
-def grid(agent: Any, /, **axes: Any) -> Grid:
-    """Every combination of these values, as one entry of a sweep's `agents`, or as its `model`.
+def grid(agent: Item, /, **axes: object) -> Grid[Item]:
+    """Every combination of some values, as one entry of a sweep's `agents`, or as its `model`.
 
     `{"lsvi": grid(LSVIUCB(), beta=[0.1, 1])}` gives the labels `lsvi(beta=0.1)` and `lsvi(beta=1)`,
     and a coordinate `beta`. The settings share one compilation, unless a static field varies.
     `grid(RandomLinear(), dim=[4, 8])` gives the models `dim=4` and `dim=8`.
+
+    Args:
+        agent: An agent, or a family that is a dataclass. Its other fields stay as they are.
+        **axes: The values of each field that varies: one, or a list, range or array of them.
+            A hyperparameter's may be `ZETA`. The last field varies fastest.
+
+    Returns:
+        The settings, whose attribute `settings` has each one's label and value.
+
+    Raises:
+        InputError: If a name is not a field, a list is empty, or there are over 10,000 settings.
+
+    Examples:
+        >>> settings = jl.grid(jl.agents.LSVIUCB(), beta=[0.1, 1], ridge=[1, 2]).settings
+        >>> [label for label, _ in settings]
+        ['(beta=0.1, ridge=1)', '(beta=0.1, ridge=2)', '(beta=1, ridge=1)', '(beta=1, ridge=2)']
     """
     if isinstance(agent, type) or not callable(agent) or hasattr(agent, "plan"):
         check_agent_type(agent)
-    elif not dataclasses.is_dataclass(agent):
+    if isinstance(agent, type) or not dataclasses.is_dataclass(agent):
         raise InputError(
             "grid varies the fields of a dataclass. For a function's models, give sweep a dict: "
             '{"small": family_a, "large": family_b}.'
         )
     fields = [field.name for field in dataclasses.fields(agent) if field.init]
-    for name in axes:
-        if name not in fields:
-            raise unknown(f"parameter of {type(agent).__name__}:", name, fields)
-    return Grid.over(axes, lambda **point: dataclasses.replace(agent, **point))
+    check_known(f"parameter of {type(agent).__name__}:", axes, fields)
+    return Grid.over(axes, lambda **point: dataclasses.replace(agent, **point))  # type: ignore[type-var]
 
 
 class Setting(NamedTuple):
@@ -169,7 +223,7 @@ class Setting(NamedTuple):
 
     label: str
     name: str
-    agent: Any
+    agent: PyTree
 
     def followers(self) -> dict[str, float]:
         """The factor of each hyperparameter that follows ζ."""
@@ -182,21 +236,22 @@ class Setting(NamedTuple):
                 factors[field.name] = value.factor
         return factors
 
-    def at(self, zeta: float) -> Any:
+    def at(self, zeta: float) -> Agent:
         """The agent with a number for each value that follows ζ."""
         changes = {name: factor * zeta for name, factor in self.followers().items()}
-        return dataclasses.replace(self.agent, **changes) if changes else self.agent
+        agent: Agent = dataclasses.replace(self.agent, **changes) if changes else self.agent
+        return agent
 
 
-def _labelled(entries: Mapping, what: str) -> list[tuple[str, str, Any]]:
+def _labelled(entries: Mapping[str, object], what: str) -> list[tuple[str, str, object]]:
     """The label, name and value of each setting in a dict of settings, grids and lists."""
-    found = []
+    settings = []
     for name, entry in entries.items():
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise InputError(f"{what}'s name must be one line of text, not {name!r}.")
-        found += [(name + suffix, name, value) for suffix, value in Grid.of(entry).settings]
-    _check_distinct([label for label, _, _ in found])
-    return found
+        settings += [(name + suffix, name, value) for suffix, value in Grid.of(entry).settings]
+    _check_distinct([label for label, _, _ in settings])
+    return settings
 
 
 def _check_distinct(labels: list[str]) -> None:
@@ -206,7 +261,7 @@ def _check_distinct(labels: list[str]) -> None:
         raise InputError(f"The setting {label!r} appears {count} times: give each value once.")
 
 
-def expand(agents: Any) -> list[Setting]:
+def expand(agents: object) -> list[Setting]:
     """The settings of a dict of agents, grids and lists, in order."""
     if not isinstance(agents, Mapping) or not agents:
         raise InputError('agents must be a dict of one or more, like {"cert": CertLSVIUCB()}.')
@@ -216,7 +271,7 @@ def expand(agents: Any) -> list[Setting]:
     return settings
 
 
-def expand_models(model: Any) -> dict[str, Any]:
+def expand_models(model: object) -> dict[str, object]:
     """A sweep's models by label. One that stands alone has the empty label, and no dimension."""
     if isinstance(model, Mapping):
         if not model:
@@ -224,6 +279,6 @@ def expand_models(model: Any) -> dict[str, Any]:
         return {label: value for label, _, value in _labelled(model, "A model")}
     if type(model) not in (Grid, list, tuple):  # a family may be a named tuple
         return {"": model}
-    found = [(words[1:-1] or type(each).__name__, each) for words, each in Grid.of(model).settings]
-    _check_distinct([label for label, _ in found])
-    return dict(found)
+    models = [(words[1:-1] or type(each).__name__, each) for words, each in Grid.of(model).settings]
+    _check_distinct([label for label, _ in models])
+    return dict(models)

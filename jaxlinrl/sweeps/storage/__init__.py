@@ -1,1 +1,1 @@
-"""Keeping a sweep's results: in memory, or in a folder that resumes, grows and merges."""
+"""A sweep's files and datasets: their names, their formats, and reading and writing them."""

@@ -1,16 +1,17 @@
 """Arranging runs, which are computed group by group, on the dimensions of the results."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
-from jaxlinrl.sweeps.spec.numbering import Numbering
-from jaxlinrl.sweeps.spec.products import PROBED, RESERVED, Values
 from jaxlinrl.sweeps.spec.record import Record, numberings, points_of
-from jaxlinrl.sweeps.storage.labels import describing
+from jaxlinrl.sweeps.spec.runs import PROBED, RESERVED, Numbering, Values
+from jaxlinrl.sweeps.spec.settings import FollowsZeta
 
 if TYPE_CHECKING:
     import xarray
@@ -59,9 +60,9 @@ class Layout:
             "seed": record["seeds"],
         }
         self._run_dims = tuple(self.sizes)
-        found = [each for group in range(len(self._groups)) for each in source.samples(group)]
-        self._curves = {"regret"} | {n[1:] for each in found for n in each if n.startswith(PROBED)}
-        samples = [{name.removeprefix(PROBED): x for name, x in each.items()} for each in found]
+        named = [each for group in range(len(self._groups)) for each in source.samples(group)]
+        self._curves = {"regret"} | {n[1:] for each in named for n in each if n.startswith(PROBED)}
+        samples = [{name.removeprefix(PROBED): x for name, x in each.items()} for each in named]
         names = dict.fromkeys(name for sample in samples for name in sample)
         dims = {name: self._dims(name, samples, set(names)) for name in names}
         self.variables, self._ragged = {}, set()
@@ -131,19 +132,19 @@ class Layout:
                     left = left[len(shared) :]
                 yield Slab(numbering, seeds, arrays)
 
-    def dataset(self, attributes: dict[str, Any], values: Values) -> "xarray.Dataset":
+    def dataset(self, attributes: Record, values: Values) -> "xarray.Dataset":
         """The results with these variables, which may be none, and every coordinate."""
         import xarray
 
         record, agents = self._record, self._record["agents"]
-        coordinates: dict[str, Any] = {dim: np.arange(1, n + 1) for dim, n in self.sizes.items()}
-        coordinates |= {
+        counted = {dim: np.arange(1, n + 1) for dim, n in self.sizes.items()}
+        coordinates: Record = counted | {
             "agent": [agent["label"] for agent in agents],
             "zeta": np.array(record["zeta"], np.float64),
             "seed": np.arange(record["seeds"]),
             "episode": points_of(record),
         }
-        coordinates |= describing(record, {*coordinates, *self.variables})
+        coordinates |= _describing(record, {*coordinates, *self.variables})
         variables = {
             name: (self.variables[name].dims, value, ATTRIBUTES.get(name))
             for name, value in values.items()
@@ -151,7 +152,7 @@ class Layout:
         return xarray.Dataset(variables, coordinates, attributes)
 
 
-def _place(arrays: Values, where: tuple, values: Values) -> None:
+def _place(arrays: Values, where: tuple[int | np.ndarray, ...], values: Values) -> None:
     """Put runs at their agents, ζ and seeds. Smaller arrays fill the leading corner."""
     rows = np.ravel_multi_index(where, arrays["ok"].shape)
     if "fault" in arrays and "fault" not in values:  # runs from before 0.3 have no reasons
@@ -159,5 +160,55 @@ def _place(arrays: Values, where: tuple, values: Values) -> None:
     for name, value in values.items():
         array = arrays[name.removeprefix(PROBED)]
         by_run = array.reshape(arrays["ok"].size, *array.shape[len(where) :])
-        corner: Any = rows, *map(slice, value.shape[1:])
-        by_run[corner] = value
+        by_run[:, *map(slice, value.shape[1:])][rows] = value
+
+
+def _describing(record: Record, used: Collection[str]) -> dict[str, object]:
+    """The coordinates along `agent` and `model`. Names in `used` get those words as prefixes."""
+    agents, taken = record["agents"], {*RESERVED, *used}
+    along: dict[str, object] = {
+        "name": ("agent", [agent["name"] for agent in agents]),
+        "algorithm": ("agent", [re.split("[:.]", agent["type"])[-1] for agent in agents]),
+    }
+    for name, column in _hyperparameters(agents).items():
+        along[f"agent_{name}" if name in taken else name] = "agent", column
+    if "models" in record:
+        along["model"] = [model["label"] for model in record["models"]]
+        for name, column in _options(record["models"]):
+            along[f"model_{name}" if name in taken or name in along else name] = "model", column
+    return along
+
+
+def _options(models: list[Record]) -> list[tuple[str, np.ndarray]]:
+    """The options that vary within a type of model, and then the sizes that those do not give."""
+    first = {model["type"]: model["parameters"] for model in models}
+    varying = {
+        name: [each["parameters"].get(name, each["sizes"].get(name)) for each in models]
+        for model in models
+        for name, value in model["parameters"].items()
+        if value != first[model["type"]].get(name)
+    }
+    sizes = {name: [model["sizes"][name] for model in models] for name in models[0]["sizes"]}
+    others = [(name, values) for name, values in sizes.items() if values != varying.get(name)]
+    return [(name, _column(values)) for name, values in [*varying.items(), *others]]
+
+
+def _hyperparameters(agents: list[Record]) -> dict[str, np.ndarray]:
+    """One column per hyperparameter. Where x follows ζ, its factor is in `x_per_zeta`."""
+    columns: dict[str, list[object]] = {}
+    for place, agent in enumerate(agents):
+        for name, value in agent["parameters"].items():
+            columns.setdefault(name, [None] * len(agents))
+            if isinstance(value, str) and (follows := FollowsZeta.read(value)):
+                columns.setdefault(f"{name}_per_zeta", [None] * len(agents))[place] = follows.factor
+            else:
+                columns[name][place] = value
+    return {name: _column(values) for name, values in columns.items()}
+
+
+def _column(values: list[object]) -> np.ndarray:
+    if all(value is None or isinstance(value, int | float) for value in values):
+        return np.array([np.nan if value is None else value for value in values])
+    return np.array(
+        ["" if v is None else v if isinstance(v, str) else json.dumps(v) for v in values]
+    )

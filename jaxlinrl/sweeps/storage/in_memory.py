@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from jaxlinrl.sweeps.spec.products import States, Values
+from jaxlinrl.sweeps.spec.runs import States, Values
 
 
 class Memory:

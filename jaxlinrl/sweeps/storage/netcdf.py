@@ -1,19 +1,13 @@
-"""The results file: written a slab at a time, and opened lazily."""
+"""Reading a results file: its record, its models, and its values when they are used."""
 
-import itertools
-import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, require
-from jaxlinrl._base.files import replacing
-from jaxlinrl.sweeps.spec.record import FOLDER_KEYS, FORMAT_VERSION, Record
-from jaxlinrl.sweeps.storage.dataset import ATTRIBUTES, Layout
-from jaxlinrl.sweeps.storage.locks import can_lock
+from jaxlinrl.sweeps.spec.record import Record, record_in
 
 if TYPE_CHECKING:
     import xarray
@@ -21,7 +15,6 @@ if TYPE_CHECKING:
 RESULTS = "results.nc"
 FINGERPRINTS_PLACE = "fingerprints/json"
 
-_SLAB_BYTES = 16_000_000
 _READ = {"format_version", "settings"}
 
 
@@ -32,77 +25,17 @@ def require_netcdf(otherwise: str = "") -> None:
     require("A results file", ["h5py", "h5netcdf"], mend)
 
 
-def write_results(path: Path, layout: Layout, attributes: dict, extras: dict[str, bytes]) -> None:
-    """Replace `path` by the results, holding only two slabs of seeds in memory.
+def can_lock(file: IO[bytes]) -> bool:
+    """Whether an open file could be locked. A lock that this takes ends when the file closes."""
+    if os.name == "nt":
+        return True
+    import fcntl
 
-    `extras` are files to embed, as variables called `group/name`.
-    """
-    require_netcdf()
-    import h5netcdf
-
-    with replacing(path) as file:
-        file.write(layout.dataset(attributes, {}).to_netcdf(engine="h5netcdf"))
-        with h5netcdf.File(file, "r+") as results:
-            for name, (dims, dtype) in layout.variables.items():
-                # netCDF has no booleans. This is how xarray marks them.
-                variable = results.create_variable(
-                    name, dims, np.int8 if dtype.kind == "b" else dtype
-                )
-                variable.attrs.update({"dtype": "bool"} if dtype.kind == "b" else {})
-                variable.attrs.update(ATTRIBUTES.get(name, {}))
-            for place, data in extras.items():
-                group_name, name = place.split("/")
-                group = results.create_group(group_name)
-                group.dimensions["byte"] = len(data)
-                group.create_variable(name, ("byte",), data=np.frombuffer(data, np.uint8))
-        _write_slabs(file, layout)
-
-
-def _write_slabs(file: IO[bytes], layout: Layout) -> None:
-    import h5py
-
-    slabs = layout.slabs(_SLAB_BYTES)
-    with h5py.File(file, "r+") as results, ThreadPoolExecutor(1) as reader:
-        variables = {name: results[name] for name in layout.variables}
-        coming = reader.submit(next, slabs, None)
-        while slab := coming.result():
-            coming = reader.submit(next, slabs, None)
-            members, zetas, model = slab.numbering
-            lead, seeds = (model,) * layout.has_models, slice(slab.seeds.start, slab.seeds.stop)
-            for pair in itertools.product(_stretches(members), _stretches(zetas)):
-                here, there = zip(*pair, strict=True)
-                for name, values in slab.values.items():
-                    stored = values[here].astype(variables[name].dtype, copy=False)
-                    variables[name][(*lead, *there, seeds)] = stored
-            if hasattr(os, "posix_fadvise"):  # sets the disk to work without waiting for it
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _stretches(places: tuple[int, ...]) -> list[tuple[slice, slice]]:
-    """Each stretch of consecutive places, as a slice of the list and as one of the dimension.
-
-    >>> _stretches((4, 5, 0))
-    [(slice(0, 2, None), slice(4, 6, None)), (slice(2, 3, None), slice(0, 1, None))]
-    """
-    starts = [n for n, place in enumerate(places) if not n or place != places[n - 1] + 1]
-    ends = itertools.pairwise([*starts, len(places)])
-    return [(slice(a, b), slice(places[a], places[a] + b - a)) for a, b in ends]
-
-
-def check_format(path: Path, attributes: Any) -> Record:
-    """The experiment's record in a file's attributes, if this version can read the file."""
     try:
-        version = int(attributes["format_version"])
-        if version <= FORMAT_VERSION:
-            record = json.loads(attributes["settings"])
-            record |= {key: json.loads(attributes[key]) for key in FOLDER_KEYS if key in attributes}
-            return record | {name: record[name] for name in ("agents", "seeds", "episodes")}
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} was not written by a jaxlinrl sweep, or is damaged.") from None
-    raise InputError(
-        f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this jaxlinrl "
-        "reads: upgrade jaxlinrl."
-    )
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return True
 
 
 def _locking(path: Path) -> dict[str, bool]:
@@ -127,7 +60,7 @@ def read_record(path: Path) -> Record:
         if error.errno is not None:
             raise
         raise InputError(f"{path} is not a results file, or is damaged: {error}") from None
-    return check_format(path, attributes)
+    return record_in(path, attributes)
 
 
 def read_model(path: Path, name: str) -> bytes:
@@ -137,15 +70,33 @@ def read_model(path: Path, name: str) -> bytes:
     with h5py.File(path, "r", **_locking(path)) as file:
         if f"{name}/npz" not in file:
             raise InputError(f"{path} has lost its model's arrays: use the file the sweep wrote.")
-        return file[f"{name}/npz"][:].tobytes()
+        return bytes(file[f"{name}/npz"][:])
 
 
-def load(path: str | os.PathLike) -> "xarray.Dataset":
-    """Open a results file, or a folder's `results.nc`. Values are read when they are used.
+def load(path: str | os.PathLike[str]) -> "xarray.Dataset":
+    """Open the results that a sweep or a merge wrote. Values are read when they are used.
 
     It imports and runs nothing that the file names. If the file is replaced, as when its folder
     grows, the dataset keeps its numbers while it is open, and else refuses to be read. Its own
     method `load` reads all into memory, for good.
+
+    Args:
+        path: A results file, or a folder that holds `results.nc`. Any earlier release's will do.
+
+    Returns:
+        The dataset, as `sweep` describes it. It may be larger than memory.
+
+    Raises:
+        InputError: If the file is missing, damaged, not a sweep's, or of a newer format.
+
+    Examples:
+        >>> import tempfile
+        >>> folder, agents = tempfile.TemporaryDirectory(), {"uniform": jl.agents.Uniform()}
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=np.array([0.0, 1.0]))
+        >>> jl.sweep(agents, arms, seeds=8, episodes=100, batch_size=4, out=folder.name).close()
+        >>> with folder, jl.load(folder.name) as data:
+        ...     dict(data["ok"].sizes), data["gap"].max().item()
+        ({'agent': 1, 'zeta': 1, 'seed': 8}, 1.0)
     """
     import xarray
 

@@ -5,38 +5,39 @@ import io
 from pathlib import Path
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl.sweeps.read_folder import Folder
 from jaxlinrl.sweeps.spec.comparison import renamed
 from jaxlinrl.sweeps.spec.experiment import Experiment
-from jaxlinrl.sweeps.spec.former_models import alias_of
-from jaxlinrl.sweeps.spec.hashes import Aliases, noting_aliases
+from jaxlinrl.sweeps.spec.hashes import Aliases, alias_of, noting_aliases
 from jaxlinrl.sweeps.spec.record import Record, array_names, describe, models_of
-from jaxlinrl.sweeps.storage.manifests import BATCHES, read_manifests
-from jaxlinrl.sweeps.storage.netcdf import RESULTS, read_model, read_record
+from jaxlinrl.sweeps.storage.folder import BATCHES
+from jaxlinrl.sweeps.storage.netcdf import RESULTS, read_model
 
 
 def with_aliases(
-    record: Record, folders: list[Path], experiment: Experiment | None = None
+    record: Record, folders: list[Folder], experiment: Experiment | None = None
 ) -> Record:
     """The record with the `aliases` by which it and those in the folders can be compared.
 
     They come from stored models, or else from the experiment's. Nothing is written out unless the
     records seem to differ in models of equal sizes.
     """
-    held: list[tuple[Path, Record]] = []
-    for folder in folders:
-        with contextlib.suppress(InputError):  # what cannot be read is reported later
-            held += [(folder, each.record) for each in read_manifests(folder).values()]
-            held += [(folder / RESULTS, read_record(folder / RESULTS))]
+    held = [(folder.path, each) for folder in folders for each in folder.records]
     aliases = {old: new for _, each in held for old, new in each.get("aliases", {}).items()}
 
-    def differing() -> list[tuple[Path, Record]]:
-        return [(at, each) for at, each in held if _seem_to_differ(each, record, aliases)]
+    def any_differ() -> bool:
+        return any(_seem_to_differ(each, record, aliases) for _, each in held)
 
-    for home, each in held if differing() else ():
-        for place, name in array_names(each).items():
-            if models_of(each)[place]["arrays"] not in aliases:
+    if any_differ():
+        stored = {
+            (models_of(each)[place]["arrays"], home, name): None
+            for home, each in held
+            for place, name in array_names(each).items()
+        }
+        for former, home, name in stored:
+            if former not in aliases:
                 aliases |= _of_stored(home, name)
-    if experiment is not None and differing():
+    if experiment is not None and any_differ():
         with noting_aliases() as noted:
             describe(experiment)
         aliases = noted | aliases
@@ -55,10 +56,9 @@ def _seem_to_differ(held: Record, record: Record, aliases: Aliases) -> bool:
     return False
 
 
-def _of_stored(home: Path, name: str) -> Aliases:
-    """That of a model in a folder or results file, unless it is lost."""
+def _of_stored(folder: Path, name: str) -> Aliases:
+    """That of a model among a folder's batches or in its results, unless it is lost."""
     with contextlib.suppress(InputError, OSError):
-        if home.is_dir():
-            return alias_of(home / BATCHES / f"{name}.npz")
-        return alias_of(io.BytesIO(read_model(home, name)))
+        stored = alias_of(folder / BATCHES / f"{name}.npz")
+        return stored or alias_of(io.BytesIO(read_model(folder / RESULTS, name)))
     return {}
