@@ -4,13 +4,11 @@ Everything is measured on the state-actions that some policy can reach, with Num
 functions take one concrete model, and cannot be jitted.
 """
 
-from jaxlinrl.analysis.bellman import inherent_bellman_error
-from jaxlinrl.analysis.description import Description
+from jaxlinrl.analysis.description import Description, describe
 from jaxlinrl.analysis.fits import Bounds
+from jaxlinrl.analysis.linearity import Misspecification, inherent_bellman_error, misspecification
 from jaxlinrl.analysis.span import UniSoft, unisoft
-from jaxlinrl.analysis.survey import describe
 from jaxlinrl.analysis.values import Approximant, best_approximant, policy_value_error
-from jaxlinrl.analysis.zeta import Misspecification, misspecification
 
 __all__ = [
     "Approximant",

@@ -10,29 +10,57 @@ from jaxlinrl.envs.mdp import MDP
 
 
 class UniSoft(NamedTuple):
-    """The features of the optimal policy that takes the lowest action on ties."""
+    """What the features φ* of the optimal policy span. It takes the lowest action on ties.
+
+    Attributes:
+        holds: Whether, at every stage, they span all the features that any policy reaches.
+        eigenvalue: λ: over the stages, the least positive eigenvalue of `E[φ*φ*ᵀ]`; 0 if none is
+            positive.
+        optimal_ranks: `[H]`, the dimensions that they span.
+        ranks: `[H]`, the dimensions that all reachable features span.
+        unique: False if that policy meets a tie between unlike features. The theory assumes none.
+
+    Examples:
+        One state with a feature for each action, so that optimal play spans only one of two:
+
+        >>> mdp = jl.envs.from_arrays(np.eye(2)[None], [[[1.0], [1.0]]], [[0.2, 0.6]], horizon=2)
+        >>> spans = jl.analysis.unisoft(mdp)
+        >>> spans.holds, spans.optimal_ranks.tolist(), spans.ranks.tolist()
+        (False, [1, 1], [2, 2])
+    """
 
     holds: bool
-    """Whether, at every stage, they span all the features that any policy reaches."""
     eigenvalue: float
-    """λ: over the stages, the least positive eigenvalue of E[φ*φ*ᵀ]; 0 if none is positive."""
     optimal_ranks: np.ndarray
-    """`[H]`, the dimensions that they span."""
     ranks: np.ndarray
-    """`[H]`, the dimensions that all reachable features span."""
     unique: bool
-    """False if that policy meets a tie between unlike features. The theory assumes none."""
 
 
 def unisoft(mdp: MDP, *, seconds: float = DEFAULT_SECONDS) -> UniSoft:
-    """Whether the features are UniSOFT, and their eigenvalue."""
+    """Whether the features are UniSOFT (Papini et al. 2021): optimal play alone explores them all.
+
+    That holds if, at every stage, the features that the optimal policy meets span those of all the
+    state-actions that some policy reaches.
+
+    Args:
+        mdp: A concrete model.
+        seconds: The time allowed.
+
+    Returns:
+        Whether it holds, with the eigenvalue λ and the ranks behind that.
+
+    Raises:
+        InputError: If even least squares at every stage would take longer than `seconds`.
+
+    Examples:
+        One state, whose two actions have the same feature but pay 0.2 and 0.6:
+
+        >>> mdp = jl.envs.from_arrays([[[1.0], [1.0]]], [[[1.0], [1.0]]], [[0.2, 0.6]], horizon=2)
+        >>> spans = jl.analysis.unisoft(mdp)
+        >>> spans.holds, round(spans.eigenvalue, 3)
+        (True, 1.0)
+    """
     return measure_unisoft(prepare(mdp, seconds)[0])
-
-
-def optimal_actions(model: Model) -> np.ndarray:
-    """`[H, S, A]`: whether the action ties with the best."""
-    q, v = np.asarray(model.best.q), np.asarray(model.best.v)[..., None]
-    return q >= v - model.tolerance * np.maximum(1, np.abs(v))
 
 
 def measure_unisoft(model: Model) -> UniSoft:
@@ -40,7 +68,7 @@ def measure_unisoft(model: Model) -> UniSoft:
     chances = np.asarray(model.mdp.initial, np.float64).mean(0)
     visited, actions = chances > 0, model.mdp.actions
     optimal_ranks, eigenvalues, unique = [], [], True
-    for stage, optimal in zip(model.stages, optimal_actions(model), strict=True):
+    for stage, optimal in zip(model.stages, model.optimal_actions(), strict=True):
         here = np.flatnonzero(visited[stage.states])
         states, features = stage.states[here], stage.features
         rows = here * actions + optimal[states].argmax(1)
@@ -55,7 +83,7 @@ def measure_unisoft(model: Model) -> UniSoft:
         eigenvalues += [float(size**2) for size in np.sort(weighted)[::-1][:rank]]
         mass, marks = np.zeros((2, len(stage.pairs)))
         mass[rows], marks[rows] = chances[states], 1
-        chances, visited = stage.kernel.weighted(mass), stage.kernel.weighted(marks) > 0
+        chances, visited = stage.transitions.weighted(mass), stage.transitions.weighted(marks) > 0
     ranks = [len(stage.span.sizes) for stage in model.stages]
     least = min(eigenvalues, default=0.0)
     return UniSoft(optimal_ranks == ranks, least, np.array(optimal_ranks), np.array(ranks), unique)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,12 +12,11 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import Blocks, Features, OneHot
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
-from jaxlinrl.analysis.fits import Bounds, Clock, Fit, fit_maximum
-from jaxlinrl.analysis.rows import Rows, fit_rows
+from jaxlinrl.analysis.fits import Bounds, Clock, Fit, Matrix, Rows, fit_maximum, fit_rows
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.matrices import kernel_factors, kernel_stages, stage_of
 from jaxlinrl.envs.mdp import MDP
-from jaxlinrl.envs.planning import Solution, reachable, solve
+from jaxlinrl.envs.planning import reachable, solve
 from jaxlinrl.envs.structure import entries
 
 DEFAULT_SECONDS = 60.0
@@ -31,30 +30,29 @@ _STAGES_PER_SECOND = 500
 class Span(NamedTuple):
     """A feature matrix `[n, d]` as basis·diag(sizes)·directions, less its null space."""
 
-    basis: Any
+    basis: Matrix
     """`[n, k]`, orthonormal columns."""
     sizes: np.ndarray
     """`[k]`, positive."""
-    directions: Any
+    directions: Matrix
     """`[k, d]`, orthonormal rows."""
 
     @classmethod
-    def of(cls, features: Any, tolerance: float, width: int) -> "Span":
+    def of(cls, features: Matrix, tolerance: float, width: int) -> "Span":
         """The decomposition. Each row of sparse features is within one block of `width` columns."""
-        if sparse.issparse(features) and width > 1:
+        if isinstance(features, np.ndarray):
+            basis, sizes, directions = np.linalg.svd(features, full_matrices=False)
+            rank = int((sizes > tolerance * sizes[0]).sum())
+            return cls(basis[:, :rank], sizes[:rank], directions[:rank])
+        if width > 1:
             return cls._of_blocks(sparse.csr_array(features), tolerance, width)
-        if sparse.issparse(features):
-            sizes = np.sqrt(features.power(2).sum(0))
-            kept = np.flatnonzero(sizes > tolerance * sizes.max())
-            directions = sparse.eye_array(len(sizes), format="csr")[kept]
-            basis = sparse.csr_array(features[:, kept].multiply(1 / sizes[kept]))
-            return cls(basis, sizes[kept], directions)
-        basis, sizes, directions = np.linalg.svd(features, full_matrices=False)
-        rank = int((sizes > tolerance * sizes[0]).sum())
-        return cls(basis[:, :rank], sizes[:rank], directions[:rank])
+        sizes = np.sqrt(features.power(2).sum(0))
+        kept = np.flatnonzero(sizes > tolerance * sizes.max())
+        basis = sparse.csr_array(features[:, kept].multiply(1 / sizes[kept]))
+        return cls(basis, sizes[kept], sparse.eye_array(len(sizes), format="csr")[kept])
 
     @classmethod
-    def _of_blocks(cls, features: Any, tolerance: float, width: int) -> "Span":
+    def _of_blocks(cls, features: sparse.csr_array, tolerance: float, width: int) -> "Span":
         blocks = np.zeros(features.shape[0], int)
         rows, columns = features.nonzero()
         blocks[rows] = columns // width
@@ -82,13 +80,13 @@ class Stage:
         self.rewards = stage_of(model.mdp.stage_rewards, index).ravel()[self.pairs]
         self.span_key = index % len(model.features), self.states.tobytes()
         self.width = model.widths[self.span_key[0]]
-        self.kernel_error: Bounds | None = None
+        self._transition_error: Bounds | None = None
         self._reward_fit: Fit | None = None
 
     @property
-    def features(self) -> Any:
+    def features(self) -> Matrix:
         """`[n, d]`, sparse if each row is within one block of `width` columns."""
-        return self.model.features[self.index % len(self.model.features)][self.pairs]
+        return self.model.features[self.span_key[0]][self.pairs]
 
     @property
     def span(self) -> Span:
@@ -99,24 +97,24 @@ class Stage:
         return self.model.spans[self.span_key]
 
     @functools.cached_property
-    def kernel(self) -> Rows:
+    def transitions(self) -> Rows:
         """`[n, S]` transition probabilities."""
-        left, right, rest = self.model.factors(self.index % self.model.kernels)
+        left, right, rest = self.model.factors(self.index % self.model.stored_transitions)
         return Rows(left[self.pairs], right, rest[self.pairs])
 
     def backup(self, values: np.ndarray) -> np.ndarray:
         """`[n]`: r + P·values."""
-        return self.rewards + self.kernel.times(values)
+        return np.asarray(self.rewards + self.transitions.times(values))
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def on_all_states(self, values: np.ndarray) -> np.ndarray:
         """Values of the reachable states as `[S]`, with 0 for the rest."""
-        spread = np.zeros(self.model.mdp.states)
-        spread[self.states] = values
-        return spread
+        padded = np.zeros(self.model.mdp.states)
+        padded[self.states] = values
+        return padded
 
     def greedy_values(self, weights: np.ndarray) -> np.ndarray:
         """`[S]`: V for the Q that has these weights in the basis."""
-        return self.spread((self.span.basis @ weights).reshape(len(self.states), -1).max(1))
+        return self.on_all_states((self.span.basis @ weights).reshape(len(self.states), -1).max(1))
 
     def fit(self, target: np.ndarray, clock: Clock) -> Fit:
         """The best linear fit of `[n]` values."""
@@ -132,6 +130,13 @@ class Stage:
         """How far, in L1, rows of probabilities are from linear."""
         return fit_rows(self.span.basis, rows, self.model.tolerance, clock)
 
+    def transition_error(self, clock: Clock) -> Bounds:
+        """The L1 error of the transitions of this stage, or of one that includes it."""
+        widest = self.model.widest(self, self.model.mdp.horizon - 1)
+        if widest._transition_error is None:
+            widest._transition_error = widest.row_error(widest.transitions, clock)
+        return widest._transition_error
+
 
 class Model:
     """A concrete model with its optimal values and stages."""
@@ -145,21 +150,28 @@ class Model:
         self.mdp = mdp
         self.tolerance, self.rank_tolerance = (1e-9, 1e-10) if wide else (1e-5, 1e-6)
         with jax.enable_x64(wide):
-            self.best = Solution(*(np.asarray(part, np.float64) for part in solve(mdp)))  # type: ignore
+            self.q, self.v, self.gap = (np.asarray(part, np.float64) for part in solve(mdp))
             self.reached = np.asarray(_reachable(mdp))
         self.factors = functools.cache(functools.partial(kernel_factors, mdp.transitions))
         self.features, self.widths = zip(*_matrices(mdp.stage_features), strict=True)
-        self.kernels = kernel_stages(mdp.transitions)
-        self.stationary = max(len(self.features), len(mdp.stage_rewards), self.kernels) == 1
-        self.spans: dict[Any, Span] = {}
+        self.stored_transitions = kernel_stages(mdp.transitions)
+        self.stationary = (
+            len(self.features) == len(mdp.stage_rewards) == self.stored_transitions == 1
+        )
+        self.spans: dict[tuple[int, bytes], Span] = {}
         self.widest = functools.cache(self._widest)
-        alike: dict[Any, Stage] = {}
+        alike: dict[bytes | int, Stage] = {}
         self.stages: list[Stage] = []
         for index, states in enumerate(self.reached):
             key = states.tobytes() if self.stationary else index
             if key not in alike:
                 alike[key] = Stage(self, index)
             self.stages.append(alike[key])
+
+    def optimal_actions(self) -> np.ndarray:
+        """`[H, S, A]`: whether the action ties with the best."""
+        v = self.v[..., None]
+        return self.q >= v - self.tolerance * np.maximum(1, np.abs(v))
 
     def check_cost(self, clock: Clock) -> "Model":
         """This model, if least squares at every stage fits in the time and memory allowed."""
@@ -187,13 +199,13 @@ class Model:
         if not self.stationary:
             return stage
         holding = np.flatnonzero(self.reached[:last, stage.states].all(1))
-        return self.stages[holding[self.reached[holding].sum(1).argmax()]]
+        return self.stages[int(holding[self.reached[holding].sum(1).argmax()])]
 
 
 _reachable = jax.jit(reachable)
 
 
-def _matrices(features: Features) -> Iterator[tuple[Any, int]]:
+def _matrices(features: Features) -> Iterator[tuple[Matrix, int]]:
     """Each stored stage's `[S·A, d]`, and the width of the blocks that its rows are within."""
     stages, states, actions, dim = features.shape
     for stage in range(stages):

@@ -5,22 +5,13 @@ import functools
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from jaxlinrl.experiments.measures import (
-    certificate_effects,
-    estimates,
-    listed,
-    past_phase,
-    shares,
-    stacked,
-    under,
-)
-from jaxlinrl.experiments.study import Contents, Study, merged
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, some, within
-from jaxlinrl.report.drawing import draw_grid
-from jaxlinrl.report.figures import panels
-from jaxlinrl.report.style import finish, left_out, line_style
+from jaxlinrl.experiments.measures import certificate_effects, past_phase, shares
+from jaxlinrl.experiments.study import Claim, Contents, Results, Study, merged, stacked, under
+from jaxlinrl.experiments.verdicts import Finding, Verdict, estimates, listed, some, within
+from jaxlinrl.report.figures import draw_grid, finish, left_out, line_style, panels
 
 _CANDIDATES = 3
 _LEVEL = 1 - 0.05 / _CANDIDATES
@@ -33,7 +24,7 @@ def draw_effects(ax: Axes, rows: pd.DataFrame, x: str, y: str, most: float = 0) 
     rows = rows.assign(percent=(100 * rows["value"]).round(1) + 0.0)
     most = max(np.nanmax(np.abs(rows["percent"])), most, 1)
     label = "change with the certificate, %"
-    draw_grid(ax, rows, x, y, "percent", label, cmap="RdBu_r", vmin=-most, vmax=most)
+    draw_grid(ax, rows, x, y, "percent", label, cmap="RdBu_r", norm=Normalize(-most, most))
     ax.set(xlabel=x, ylabel=y)
 
 
@@ -54,9 +45,7 @@ def _follow_up(results: Results, base: Contents) -> dict[str, Contents]:
     sweeps = {}
     for kind, rows in chosen.items():
         for rank, row in enumerate(rows.to_dict("records"), 1):
-            agents = {
-                name: {key: row[key] for key in ("gamma", "ridge")} for name in base["agents"]
-            }
+            agents = {x: {"gamma": row["gamma"], "ridge": row["ridge"]} for x in base["agents"]}
             changes = {"zeta": row["zeta"], "model": {"misspecify": row["misspecify"]}}
             sweeps[f"{kind}-{rank}"] = merged(base, changes | {"agents": agents})
     return sweeps
@@ -92,10 +81,8 @@ def _silent(sweep: str, results: Results) -> Finding:
 
 def _figure(results: Results) -> Figure:
     table = _search(results)
-    table["setting"] = pd.Categorical(
-        labels := [f"{row.gamma:g}, {row.ridge:g}" for row in table.itertuples()],
-        list(dict.fromkeys(labels)),
-    )
+    labels = [f"{row.gamma:g}, {row.ridge:g}" for row in table.itertuples()]
+    table["setting"] = pd.Categorical(labels, list(dict.fromkeys(labels)))
     kinds = table.groupby("misspecify", sort=False)
     figure, (*maps, check) = panels(len(kinds) + 1, 2, (4.7, 3.3))
     for ax, (kind, rows) in zip(maps, kinds, strict=True):

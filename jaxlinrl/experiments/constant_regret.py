@@ -5,28 +5,15 @@ import functools
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxlinrl import report
-from jaxlinrl.experiments.measures import (
-    estimates,
-    has_stopped,
-    held_out,
-    listed,
-    log_slope,
-    model_of,
-    show,
-    stacked,
-    under,
-    with_stopped,
-)
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
-from jaxlinrl.report.drawing import draw_guide, draw_points
-from jaxlinrl.report.figures import panels
-from jaxlinrl.report.held_out import best_of_fixed_grids
+from jaxlinrl.experiments.measures import finalists, has_stopped, log_slope, with_stopped
+from jaxlinrl.experiments.study import Claim, Results, Study, model_of, stacked, under
+from jaxlinrl.experiments.verdicts import Finding, Verdict, estimates, every, listed, show, within
+from jaxlinrl.report.figures import draw_guide, draw_points, finish, panels
 from jaxlinrl.report.intervals import Estimate, estimate, resampled_means
-from jaxlinrl.report.style import finish
 
 _CERT, _LSVI = "Cert-LSVI-UCB", "anytime LSVI-UCB"
 _FEATURES = {"unisoft": "with UniSOFT", "plain": "without UniSOFT"}
@@ -58,7 +45,7 @@ def _plateau(data: xr.Dataset) -> np.ndarray:
     counted = (has_stopped(data) & data["ok"]).values.ravel()
     final = np.where(counted, data["regret"].values[..., -1].ravel(), 0)
     with np.errstate(invalid="ignore"):
-        return resampled_means(final) / resampled_means(counted)
+        return np.asarray(resampled_means(final) / resampled_means(counted))
 
 
 def _heights(sweeps: Results, sizes: np.ndarray) -> tuple[pd.DataFrame, Estimate]:
@@ -73,10 +60,7 @@ def _scaling(results: Results, option: str) -> tuple[pd.DataFrame, Estimate]:
     """`_heights`, with the gamma that half of the seeds pick at each size."""
     sweeps = under(results, f"scaling-{option}") | {"base": results["scaling-base"]}
     values = np.array([model_of(data)[option] for data in sweeps.values()], float)
-    tuned = {
-        name: held_out(data).sel(agent=best_of_fixed_grids(data)["agent"].tolist())
-        for name, data in sweeps.items()
-    }
+    tuned = {name: finalists(data) for name, data in sweeps.items()}
     return _heights(tuned, 1 / values if option == "gap" else values)
 
 
@@ -86,28 +70,39 @@ def _by_eigenvalue(results: Results) -> tuple[pd.DataFrame, Estimate]:
     return _heights(sweeps, np.array([model_of(data)["spread"] ** -2 for data in sweeps.values()]))
 
 
+def _if_stopped(rows: pd.DataFrame, verdict: Verdict) -> Verdict:
+    """A slope counts only if half of the runs stopped at each size."""
+    return verdict if (rows["stopped"] >= 0.5).all() else Verdict.INCONCLUSIVE
+
+
+def _least_stopped(rows: pd.DataFrame) -> str:
+    return f"The least share of stopped runs is {rows['stopped'].min():.0%}."
+
+
 def _logarithmic(results: Results) -> Finding:
     rows, slope = _by_eigenvalue(results)
-    verdict = within(slope, 0, 0.25) if (rows["stopped"] >= 0.5).all() else Verdict.INCONCLUSIVE
-    evidence = (
-        f"Slope {show(slope)}. The least share of stopped runs is {rows['stopped'].min():.0%}."
-    )
-    labels = [f"{size:g}" for size in rows["size"]]
-    return Finding(
-        verdict, f"{evidence} Plateau at 1/spread² = {listed(labels, estimates(rows))}", rows
-    )
+    heights = listed((f"{size:g}" for size in rows["size"]), estimates(rows))
+    evidence = f"Slope {show(slope)}. {_least_stopped(rows)} Plateau at 1/spread² = {heights}"
+    return Finding(_if_stopped(rows, within(slope, 0, 0.25)), evidence, rows)
 
 
 def _scales(results: Results) -> Finding:
     tables, slopes = zip(*(_scaling(results, option) for option in _SIZES), strict=True)
     symbols, powers = zip(*_SIZES.values(), strict=True)
     verdicts = [
-        within(slope, high=power + 0.5) if (rows["stopped"] >= 0.5).all() else Verdict.INCONCLUSIVE
+        _if_stopped(rows, within(slope, high=power + 0.5))
         for rows, slope, power in zip(tables, slopes, powers, strict=True)
     ]
     rows = pd.concat(tables).drop_duplicates(["size", "sweep"])
-    least = f" The least share of stopped runs is {rows['stopped'].min():.0%}."
-    return Finding(every(verdicts), "Slope against " + listed(symbols, slopes) + least, rows)
+    evidence = f"Slope against {listed(symbols, slopes)} {_least_stopped(rows)}"
+    return Finding(every(verdicts), evidence, rows)
+
+
+def draw_slope(ax: Axes, rows: pd.DataFrame, slope: Estimate, power: float) -> None:
+    """`value` against `size`, beside a bound that grows with this power."""
+    draw_points(ax, "size", rows, f"slope {show(slope)}", 0)
+    bound = rows["value"].iloc[0] * (rows["size"] / rows["size"].iloc[0]) ** power
+    draw_guide(ax, rows["size"], bound, f"the bound's slope, {power:g}")
 
 
 def _figure(results: Results) -> Figure:
@@ -116,14 +111,11 @@ def _figure(results: Results) -> Figure:
         report.plot_regret(results[f"table-{name}"], ax).set(xscale="log", title=title)
         ax.set_xlim(10, results[f"table-{name}"]["episode"].values[-1])
     rows, _ = _by_eigenvalue(results)
-    draw_points(axes[2], rows["size"], rows, _LSVI, 1, "value")
+    draw_points(axes[2], "size", rows, _LSVI, 1)
     axes[2].set(xscale="log", title="with UniSOFT, as λ falls")
     finish(axes[2], "1/spread², which is ∝ 1/λ", "plateau")
     for ax, (option, (symbol, power)) in zip(axes[3:], _SIZES.items(), strict=True):
-        rows, slope = _scaling(results, option)
-        draw_points(ax, rows["size"], rows, f"slope {show(slope)}", 0, "value")
-        bound = rows["value"].iloc[0] * (rows["size"] / rows["size"].iloc[0]) ** power
-        draw_guide(ax, rows["size"], bound, f"the bound's slope, {power}")
+        draw_slope(ax, *_scaling(results, option), power)
         finish(ax, symbol, "tuned Cert-LSVI-UCB's plateau")
     return figure
 

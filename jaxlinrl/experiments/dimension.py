@@ -7,21 +7,12 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from jaxlinrl.experiments.measures import (
-    estimates,
-    last_episode,
-    late_rate,
-    listed,
-    log_slope,
-    model_of,
-    show,
-)
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, within
-from jaxlinrl.report.drawing import draw_guide, draw_points
-from jaxlinrl.report.figures import panels
+from jaxlinrl.experiments.constant_regret import draw_slope
+from jaxlinrl.experiments.measures import last_episode, late_rate, log_slope
+from jaxlinrl.experiments.study import Claim, Results, Study, model_of
+from jaxlinrl.experiments.verdicts import Finding, Verdict, estimates, listed, show, within
+from jaxlinrl.report.figures import finish, panels
 from jaxlinrl.report.intervals import Estimate, estimate, resampled_means
-from jaxlinrl.report.style import finish
 
 _TERMS = {"root": ("regret/√K at I = 0", 1.0), "linear": ("extra regret per round at I = 0.1", 0.5)}
 """Each term's name, and its power of d in the bound."""
@@ -37,23 +28,22 @@ def _term(data: xr.Dataset, term: str) -> np.ndarray:
 
 
 def _against_dim(results: Results, term: str) -> tuple[pd.DataFrame, Estimate]:
-    """The term at each `dim`, with the `share` of uniform play's late regret, and its slope."""
+    """The term at each `size` d, with the `share` of uniform play's late regret; and its slope."""
     replicates, rows = [_term(data, term) for data in results.values()], []
     for data, each in zip(results.values(), replicates, strict=True):
         rates = late_rate(data.isel(zeta=int(term == "linear"))).mean("seed")
         ok = data["ok"].all(["agent", "zeta"])
-        row = {"dim": model_of(data)["dim"], "runs": ok.size, "not_ok": int((~ok).sum())}
+        row = {"size": model_of(data)["dim"], "runs": ok.size, "not_ok": int((~ok).sum())}
         row["share"] = float(rates.sel(agent="ELEANOR") / rates.sel(agent="uniform"))
         rows.append(row | estimate(each).columns("value"))
     table = pd.DataFrame(rows)
-    return table, log_slope(table["dim"], replicates)
+    return table, log_slope(table["size"], replicates)
 
 
 def _follows(term: str, results: Results) -> Finding:
     rows, slope = _against_dim(results, term)
-    evidence = f"Slope {show(slope)}. At " + listed(
-        rows["dim"].map("d = {}".format), estimates(rows)
-    )
+    labels = [f"d = {size}" for size in rows["size"]]
+    evidence = f"Slope {show(slope)}. At {listed(labels, estimates(rows))}"
     verdict = within(slope, high=_TERMS[term][1] + _LOGARITHMS)
     return Finding(verdict if (rows["share"] < 0.5).all() else Verdict.NOT_TESTABLE, evidence, rows)
 
@@ -61,10 +51,7 @@ def _follows(term: str, results: Results) -> Finding:
 def _figure(results: Results) -> Figure:
     figure, axes = panels(2, 2, (4.2, 2.9))
     for ax, (term, (label, power)) in zip(axes, _TERMS.items(), strict=True):
-        rows, slope = _against_dim(results, term)
-        draw_points(ax, rows["dim"], rows, f"slope {show(slope)}", 0, "value")
-        bound = rows["value"].iloc[0] * (rows["dim"] / rows["dim"].iloc[0]) ** power
-        draw_guide(ax, rows["dim"], bound, f"the bound's slope, {power:g}")
+        draw_slope(ax, *_against_dim(results, term), power)
         finish(ax, "d", label)
     return figure
 

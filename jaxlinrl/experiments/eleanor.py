@@ -7,22 +7,20 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxlinrl import report
-from jaxlinrl.experiments.measures import (
+from jaxlinrl.experiments.measures import finalists, last_episode, late_rate, means
+from jaxlinrl.experiments.study import Claim, Results, Study, model_of
+from jaxlinrl.experiments.verdicts import (
+    Finding,
+    Verdict,
     estimates,
-    held_out,
-    last_episode,
-    late_rate,
+    every,
     listed,
-    means,
-    model_of,
+    regrets,
     show,
+    within,
 )
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
-from jaxlinrl.report.drawing import draw_curves, draw_points
-from jaxlinrl.report.figures import panels
+from jaxlinrl.report.figures import draw_means, draw_points, finish, panels
 from jaxlinrl.report.held_out import best_of_fixed_grids
-from jaxlinrl.report.style import finish
 
 _SQUARE_ROOT = 0.6
 
@@ -59,7 +57,7 @@ def _linear_term(results: Results) -> Finding:
     rows = _extra_rates(results, same_radius=False)
     rates = estimates(rows)
     verdict = every(
-        within(rate, high=bound) for rate, bound in zip(rates, rows["bound"], strict=True)
+        within(rate, high=most) for rate, most in zip(rates, rows["bound"], strict=True)
     )
     labels = [f"I = {row.zeta:g} (bound {row.bound:.2g})" for row in rows.itertuples()]
     return Finding(verdict, "Extra regret per episode, at " + listed(labels, rates), rows)
@@ -76,8 +74,7 @@ def _from_the_model(results: Results) -> Finding:
 
 def _chain(results: Results) -> Finding:
     best = best_of_fixed_grids(results["chain"])
-    evidence = "Regret of " + listed(best["agent"], estimates(best, "mean"))
-    return Finding(Verdict.MEASURED, evidence, best)
+    return Finding(Verdict.MEASURED, f"Regret of {regrets(best)}", best)
 
 
 def _figure(results: Results) -> Figure:
@@ -88,21 +85,20 @@ def _figure(results: Results) -> Figure:
         report.curves(results[name].sel(zeta=0)).assign(agent=label)
         for name, label in constants.items()
     )
-    draw_curves(growth, exact, "mean", log=True)
+    draw_means(growth, exact, log=True)
     end = exact[exact["episode"] == last]["mean"].iloc[0]
     growth.plot([last / 100, last], [end / 10, end], ":", color="0.2", label="slope ½")
     finish(growth, "episode", "mean cumulative regret").set_title("I = 0")
     table = report.curves(default)
-    draw_curves(errors, table.assign(agent=table["zeta"].map("I = {:g}".format)), "mean")
+    draw_means(errors, table.assign(agent=table["zeta"].map("I = {:g}".format)))
     finish(errors, "episode", "mean cumulative regret").set_title("told I, default constants")
     for index, label in enumerate(("beyond I = 0, told 0", "beyond I = 0, told the same I")):
         rows = _extra_rates(results, same_radius=bool(index))
-        draw_points(rates, rows["zeta"], rows, label, index, "value")
+        draw_points(rates, "zeta", rows, label, index)
     rates.plot(rows["zeta"], rows["bound"], ":", color="0.2", label="the bound, H·√d·I")
     finish(rates, "inherent Bellman error I", "extra regret per episode")
     rates.set_title("the second half")
-    best = best_of_fixed_grids(results["chain"])["agent"].tolist()
-    report.plot_regret(held_out(results["chain"]).sel(agent=best), chain, statistic="mean")
+    report.plot_regret(finalists(results["chain"]), chain, statistic="mean")
     chain.set_title("Proposition 3's chain, each tuned")
     return figure
 

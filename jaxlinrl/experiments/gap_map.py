@@ -3,27 +3,20 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from jaxlinrl.experiments.measures import (
-    estimates,
-    has_stopped,
-    listed,
-    model_of,
-    stacked,
-    with_stopped,
-)
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, every, within
-from jaxlinrl.report.drawing import draw_grid
-from jaxlinrl.report.figures import legend_below, panels
+from jaxlinrl.experiments.measures import has_stopped, with_stopped
+from jaxlinrl.experiments.study import Claim, Results, Study, model_of, stacked
+from jaxlinrl.experiments.verdicts import Finding, estimates, every, listed, within
+from jaxlinrl.report.figures import draw_grid, legend_below, panels
 from jaxlinrl.report.intervals import share
 
 
 def _tolerance(data: xr.Dataset) -> float:
     """The theorem's largest ζ/Δ, without its constant and logarithms."""
     model = model_of(data)
-    return 1 / (model["dim"] ** 0.5 * model["horizon"] ** 2)
+    return 1 / float(model["dim"] ** 0.5 * model["horizon"] ** 2)
 
 
 def _just_inside(data: xr.Dataset) -> pd.DataFrame:
@@ -37,21 +30,19 @@ def _just_inside(data: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame([counts | share(stopped[ok].sum(), ok.sum()).columns("stopped")])
 
 
-def _by_gap(rows: pd.DataFrame) -> str:
-    labels = [f"Δ = {gap:g}" for gap in rows["gap"]]
-    return "Stopped, at " + listed(labels, estimates(rows, "stopped"), percent=True)
+def _stopped(rows: pd.DataFrame, **side: float) -> Finding:
+    stopped, labels = estimates(rows, "stopped"), [f"Δ = {gap:g}" for gap in rows["gap"]]
+    evidence = "Stopped, at " + listed(labels, stopped, percent=True)
+    return Finding(every(within(each, **side) for each in stopped), evidence, rows)
 
 
 def _stops_inside(results: Results) -> Finding:
-    rows = stacked(results, _just_inside, "gap")
-    verdict = every(within(each, low=0.8) for each in estimates(rows, "stopped"))
-    return Finding(verdict, _by_gap(rows), rows)
+    return _stopped(stacked(results, _just_inside, "gap"), low=0.8)
 
 
 def _grows_outside(results: Results) -> Finding:
     rows = stacked(results, lambda data: with_stopped(data.isel(zeta=[-1])), "gap")
-    verdict = every(within(each, high=0.8) for each in estimates(rows, "stopped"))
-    return Finding(verdict, _by_gap(rows), rows)
+    return _stopped(rows, high=0.8)
 
 
 def _figure(results: Results) -> Figure:
@@ -67,9 +58,8 @@ def _figure(results: Results) -> Figure:
         ("exponent", "growth exponent of mean regret", "viridis_r"),
     )
     for ax, (value, label, colours) in zip(axes, shown, strict=True):
-        draw_grid(
-            ax, table.round({value: 2}), "zeta", "gap", value, label, vmin=0, vmax=1, cmap=colours
-        )
+        cells = table.round({value: 2})
+        draw_grid(ax, cells, "zeta", "gap", value, label, cmap=colours, norm=Normalize(0, 1))
         ax.plot(columns, rows, color="#D55E00", linewidth=2, scalex=False, scaley=False, zorder=2)
         ax.set(xlabel="misspecification ζ", ylabel="gap Δ at ζ = 0")
         ax.tick_params(labelsize=8)

@@ -6,23 +6,20 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxlinrl import report
-from jaxlinrl.experiments.measures import (
+from jaxlinrl.experiments.measures import last_episode, means, relative_change, shares
+from jaxlinrl.experiments.study import Claim, Results, Study, model_of, under
+from jaxlinrl.experiments.verdicts import (
+    Finding,
+    Verdict,
     estimates,
-    last_episode,
+    every,
     listed,
-    means,
-    model_of,
-    relative_change,
-    shares,
+    regrets,
     show,
-    under,
+    within,
 )
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
-from jaxlinrl.report.drawing import draw_curves, draw_guide, draw_points
-from jaxlinrl.report.figures import panels
+from jaxlinrl.report.figures import draw_guide, draw_means, draw_points, finish, panels
 from jaxlinrl.report.slices import final_regret
-from jaxlinrl.report.style import finish
 
 
 def _labels(rows: pd.DataFrame) -> list[str]:
@@ -43,14 +40,13 @@ def _locks_on(results: Results) -> Finding:
 def _pays_on_random(results: Results) -> Finding:
     rows = relative_change(results["random"], "corrected", "uncorrected")
     (change,), table = estimates(rows), report.summary(results["random"])
-    evidence = f"It changes mean regret by {show(change, True)}. Regret, "
-    evidence += listed(table["agent"], estimates(table, "mean"))
+    evidence = f"It changes mean regret by {show(change, True)}. Regret, {regrets(table)}"
     return Finding(within(change, high=0), evidence, rows)
 
 
 def _ball_bound(dim: int, rounds: float) -> float:
     """Lemma 10."""
-    return dim * rounds**0.5 / (16 * 3**0.5)
+    return float(dim * rounds**0.5 / (16 * 3**0.5))
 
 
 def _beside(data: xr.Dataset, bound: float | xr.DataArray, instance: str) -> pd.DataFrame:
@@ -90,16 +86,16 @@ def _figure(results: Results) -> Figure:
     titles = {"rare": "a rare context", "random": "random bandits"}
     for ax, (name, title) in zip((rare, random), titles.items(), strict=True):
         table = report.curves(results[name]).sort_values("zeta", ascending=False, kind="stable")
-        draw_curves(ax, table.assign(agent=_labels(table)), "mean")
+        draw_means(ax, table.assign(agent=_labels(table)))
         finish(ax, "round", "mean cumulative regret").set_title(title)
     table = _bounds(results).set_index("instance")
     against = {"unit ball": (ball, "episodes", "rounds K"), "needle": (needle, "zeta", "error I")}
     for instance, (ax, x, label) in against.items():
         for index, (agent, rows) in enumerate(table.loc[[instance]].groupby("agent", sort=False)):
-            draw_points(ax, rows[x], rows, str(agent), index)
+            draw_points(ax, x, rows, str(agent), index, "mean")
         draw_guide(ax, rows[x], rows["bound"], "lower bound")
         finish(ax, label, "LinUCB's mean final regret").set_title(f"{instance} bandit")
-    draw_curves(combined, report.curves(results["combined"]), "mean")
+    draw_means(combined, report.curves(results["combined"]))
     end = np.array(table.loc[["combined MDP"], ["episodes", "bound"]]).T
     combined.plot(*end, "*", color="0.2", markersize=9, label="lower bound at K")
     finish(combined, "episode", "mean cumulative regret").set_title("combined MDP")

@@ -7,18 +7,10 @@ from matplotlib.figure import Figure
 
 from jaxlinrl import report
 from jaxlinrl.experiments.certificate import draw_effects
-from jaxlinrl.experiments.measures import (
-    certificate_effects,
-    estimates,
-    past_phase,
-    relative_change,
-    show,
-)
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, some, within
-from jaxlinrl.report.drawing import draw_points
-from jaxlinrl.report.figures import legend_below, panels
-from jaxlinrl.report.style import finish
+from jaxlinrl.experiments.measures import certificate_effects, past_phase, relative_change
+from jaxlinrl.experiments.study import Claim, Results, Study
+from jaxlinrl.experiments.verdicts import Finding, Verdict, estimates, every, show, some, within
+from jaxlinrl.report.figures import draw_points, finish, legend_below, panels
 
 _WHOLE, _ABLATIONS = "Cert-LSVI-UCB", ("no certificate", "no rounding")
 _MATTERS = 0.05
@@ -67,7 +59,7 @@ def _figure(results: Results) -> Figure:
     for ax, (name, title) in zip((ours, default), _FAMILIES.items(), strict=True):
         for index, ablation in enumerate(_ABLATIONS, 1):
             rows = relative_change(results[name], ablation, _WHOLE)
-            draw_points(ax, rows["zeta"], rows, ablation, index, "value")
+            draw_points(ax, "zeta", rows, ablation, index)
         ax.axhline(0, color="0.5", linewidth=0.8)
         ax.yaxis.set_major_formatter(lambda x, _: f"{round(100 * x, 6) + 0.0:g}%")
         finish(ax, "misspecification ζ", "change in mean regret").set_title(title, size=10)

@@ -1,7 +1,7 @@
 """Every agent, tuned on some seeds and compared on others, where features can pay and not."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import pandas as pd
 import xarray as xr
@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from jaxlinrl import report
-from jaxlinrl.experiments.measures import estimates, held_out, listed, relative_change, stacked
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, Verdict, every, within
-from jaxlinrl.report.drawing import draw_grid
-from jaxlinrl.report.figures import legend_below, panels
+from jaxlinrl.experiments.measures import held_out, relative_change
+from jaxlinrl.experiments.study import Claim, Results, Study, stacked
+from jaxlinrl.experiments.verdicts import Finding, Verdict, estimates, every, listed, within
+from jaxlinrl.report.figures import draw_grid, legend_below, panels
 from jaxlinrl.report.held_out import best_of_fixed_grids
 from jaxlinrl.report.tables import number
 
@@ -24,7 +23,7 @@ _LEVEL = 0.99
 
 def _leader(best: pd.DataFrame) -> str:
     """Of these tuned agents, the one with the least regret on the tuning seeds."""
-    return best.sort_values(["tuning_not_ok", "tuning_mean"], kind="stable")["agent"].iloc[0]
+    return str(best.sort_values(["tuning_not_ok", "tuning_mean"], kind="stable")["agent"].iloc[0])
 
 
 def _standings(data: xr.Dataset) -> pd.DataFrame:
@@ -35,13 +34,8 @@ def _standings(data: xr.Dataset) -> pd.DataFrame:
         finalists = held_out(data).sel(zeta=zeta, agent=best["agent"].tolist())
         behind = report.paired_differences(finalists, leader, level=_LEVEL).set_index("agent")
         floor = best.loc[best["name"] == _FLOOR, "mean"].item()
-        tables.append(
-            best.assign(
-                beaten=best["agent"].map(behind["low"]) > 1e-9,
-                leads=best["agent"] == leader,
-                percent=100 * best["mean"] / floor,
-            )
-        )
+        beaten, leads = best["agent"].map(behind["low"]) > 1e-9, best["agent"] == leader
+        tables.append(best.assign(beaten=beaten, leads=leads, percent=100 * best["mean"] / floor))
     return pd.concat(tables)
 
 
@@ -52,18 +46,18 @@ def _table(results: Results) -> pd.DataFrame:
 
 
 def _leaders(results: Results) -> Finding:
-    table = _table(results)
-    words = (
-        f"{x.problem}: {x.name} ({number(x.mean)})" for x in table[table["leads"]].itertuples()
-    )
-    return Finding(Verdict.MEASURED, "; ".join(words) + ".", table[table["leads"]])
+    rows = _table(results).query("leads")
+    words = (f"{row.problem}: {row.name} ({number(row.mean)})" for row in rows.itertuples())
+    return Finding(Verdict.MEASURED, "; ".join(words) + ".", rows)
 
 
 def _linear(name: str) -> bool:
     return name not in (*_TABULAR, _FLOOR)
 
 
-def _beats(sides: tuple, problems: dict[str, float], results: Results) -> Finding:
+def _beats(
+    sides: tuple[Callable[[str], bool], ...], problems: dict[str, float], results: Results
+) -> Finding:
     """Whether the leader of one side has less regret than the other's, in each of these problems.
 
     Each side is a test of an agent's name. `problems` has a ζ for each sweep.
@@ -89,17 +83,17 @@ def _figure(results: Results) -> Figure:
     size = max(3.5 + 0.7 * table["problem"].nunique(), 6), 2.4 + 0.27 * table["name"].nunique()
     figure, (ax,) = panels(1, 1, size)
     label = "mean regret, % of uniform play's"
-    colours = {"cmap": "Blues", "norm": LogNorm(0.1, 100, clip=True)}
-    draw_grid(ax, table, "problem", "name", "percent", label, most_printed=200, **colours)
+    norm = LogNorm(0.1, 100, clip=True)
+    draw_grid(ax, table, "problem", "name", "percent", label, 200, cmap="Blues", norm=norm)
     for tick in ax.get_xticklabels():
         tick.set(rotation=25, horizontalalignment="right")
     ax.set(xlabel="problem", ylabel="agent, tuned on other seeds")
-    outline: dict[str, Any] = {"fill": False, "edgecolor": "#D55E00", "linewidth": 1.6}
+    outline = functools.partial(Rectangle, fill=False, edgecolor="#D55E00", linewidth=1.6)
     level = table[~table["beaten"]]
     for x, y in zip(level["problem"].cat.codes, level["name"].cat.codes, strict=True):
-        ax.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, **outline))
+        ax.add_patch(outline((x - 0.46, y - 0.42), 0.92, 0.84))
     words = "not beaten by the agent that tuned best (paired 99% interval)"
-    legend_below(figure, [Rectangle((0, 0), 1, 1, **outline)], [words])
+    legend_below(figure, [outline((0, 0), 1, 1)], [words])
     return figure
 
 

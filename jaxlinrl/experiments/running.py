@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -12,19 +11,17 @@ from jaxlinrl import report, sweeps
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.files import replacing
 from jaxlinrl.config.searches import find_space, one_agent
-from jaxlinrl.experiments.measures import stacked
-from jaxlinrl.experiments.study import Contents, Study
-from jaxlinrl.experiments.verdicts import Results
+from jaxlinrl.experiments.study import Contents, Results, Study, stacked
 from jaxlinrl.searching import read_experiment, search
 from jaxlinrl.searching.journal import MODEL
 from jaxlinrl.searching.noisy import require_cma
 from jaxlinrl.sweeps.storage.netcdf import require_netcdf
 
-Display = Callable[[str], contextlib.AbstractContextManager]
+Display = Callable[[str], contextlib.AbstractContextManager[Callable[[int, int], None] | None]]
 """Given a title, a context whose value is a sweep's `progress`."""
 
 
-def resolve(table: Contents) -> dict[str, Any]:
+def resolve(table: Contents) -> Contents:
     """The arguments of `sweep`. An instance that is hard for one K is made for the sweep's."""
     arguments = read_experiment(table)
     if hasattr(arguments["model"], "episodes"):
@@ -67,8 +64,10 @@ def run_sweeps(
             table[label] = one_agent(label, table[label], space, table["episodes"])
         with progress(f"{study.name}/search") as told:
             search(space=space, out=folder / "search", overwrite=overwrite, progress=told, **table)
-        found = {"model": {"name": str(folder / "search" / MODEL)}}
-        first |= {name: each | found for name, each in first.items() if name.startswith("found-")}
+        searched = {"model": {"name": str(folder / "search" / MODEL)}}
+        first |= {
+            name: each | searched for name, each in first.items() if name.startswith("found-")
+        }
     run(first)
     if study.follow_up is not None:
         run(study.follow_up(results, later))

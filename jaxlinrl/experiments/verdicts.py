@@ -1,20 +1,15 @@
-"""Claims, and the logic that turns intervals into verdicts."""
+"""From intervals to verdicts, and to the words of their evidence."""
 
-import dataclasses
 import enum
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
-import xarray as xr
 
-from jaxlinrl.report.intervals import Estimate
-
-Results = dict[str, xr.Dataset]
-"""An experiment's sweeps, by name."""
-
-MOST_NOT_OK = 0.05
+from jaxlinrl.report.intervals import Estimate, ends_of
+from jaxlinrl.report.tables import with_interval
 
 
 class Verdict(enum.StrEnum):
@@ -36,10 +31,10 @@ def within(estimate: Estimate, low: float = -math.inf, high: float = math.inf) -
 
 
 def _combine(verdicts: Iterable[Verdict], decisive: Verdict) -> Verdict:
-    found = set(verdicts)
-    if decisive in found:
+    kinds = set(verdicts)
+    if decisive in kinds:
         return decisive
-    return found.pop() if len(found) == 1 else Verdict.INCONCLUSIVE
+    return kinds.pop() if len(kinds) == 1 else Verdict.INCONCLUSIVE
 
 
 def every(verdicts: Iterable[Verdict]) -> Verdict:
@@ -60,17 +55,27 @@ class Finding(NamedTuple):
     """The rows that decided it, with their `runs` and `not_ok`."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Claim:
-    statement: str
-    rule: str
-    measure: Callable[[Results], Finding]
+def estimates(rows: pd.DataFrame, name: str = "value") -> list[Estimate]:
+    """A column with the ends of its intervals."""
+    return [Estimate(*row) for row in rows[[name, *ends_of(name)]].to_numpy(float).tolist()]
 
-    def judge(self, results: Results) -> Finding:
-        """The finding, which is inconclusive if it rests on too many runs that are not ok."""
-        verdict, evidence, rows = self.measure(results)
-        if rows["not_ok"].any():
-            evidence += f" Left out as not ok: {rows['not_ok'].sum():,} of {rows['runs'].sum():,}."
-        if (rows["not_ok"] > MOST_NOT_OK * rows["runs"]).any():
-            verdict = Verdict.INCONCLUSIVE
-        return Finding(verdict, evidence, rows)
+
+def show(figure: Estimate, percent: bool = False) -> str:
+    """An estimate as text.
+
+    >>> show(Estimate(0.5, -0.0123, 1.0), percent=True)
+    '50% [-1.2%, 100%]'
+    """
+    if not percent or np.isnan(figure).any():
+        return with_interval(*figure)
+    return "{}% [{}%, {}%]".format(*(f"{round(100 * each, 1) + 0.0:g}" for each in figure))
+
+
+def listed(labels: Iterable[object], figures: Iterable[Estimate], percent: bool = False) -> str:
+    pairs = zip(labels, figures, strict=True)
+    return "; ".join(f"{label}: {show(each, percent)}" for label, each in pairs) + "."
+
+
+def regrets(table: pd.DataFrame) -> str:
+    """Each agent's mean in a `report.summary`, `listed`."""
+    return listed(table["agent"], estimates(table, "mean"))

@@ -9,16 +9,13 @@ from jaxlinrl import report
 from jaxlinrl.experiments.certificate import draw_effects
 from jaxlinrl.experiments.measures import (
     certificate_effects,
-    estimates,
     held_out,
     last_episode,
-    listed,
     means,
     relative_change,
-    show,
 )
-from jaxlinrl.experiments.study import Study
-from jaxlinrl.experiments.verdicts import Claim, Finding, Results, within
+from jaxlinrl.experiments.study import Claim, Results, Study
+from jaxlinrl.experiments.verdicts import Finding, estimates, regrets, show, within
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.held_out import best_of_fixed_grids
 
@@ -29,8 +26,7 @@ def _gain(data: xr.Dataset, with_it: str, without: str, least: float) -> Finding
     rows = relative_change(data, with_it, without)
     (change,), table = estimates(rows), report.summary(data.sel(agent=[with_it, without]))
     evidence = f"At K = {last_episode(data):,} it changes mean regret by {show(change, True)}. "
-    evidence += "Regret of " + listed(table["agent"], estimates(table, "mean"))
-    return Finding(within(change, high=-least), evidence, rows)
+    return Finding(within(change, high=-least), f"{evidence}Regret of {regrets(table)}", rows)
 
 
 def _as_found(sweep: str, least: float, results: Results) -> Finding:
@@ -47,9 +43,9 @@ def _retuned(results: Results) -> Finding:
 
 
 def _figure(results: Results) -> Figure:
-    figure, (random, found, longer, constants) = panels(4, 2, (4.4, 2.9))
+    figure, (random, default, longer, constants) = panels(4, 2, (4.4, 2.9))
     report.plot_regret(results["random"], random).set_title("random models, ζ = 0.25")
-    report.plot_regret(results["found-default"], found).set_title("the model found, ζ = 0.25")
+    report.plot_regret(results["found-default"], default).set_title("the model found, ζ = 0.25")
     report.plot_regret(results["found-longer"], longer).set_title("the same, for longer")
     draw_effects(constants, certificate_effects(results["found-constants"]), "gamma", "ridge")
     constants.set_title("the same, at other constants")

@@ -52,7 +52,7 @@ def _check_dims(data: xr.Dataset) -> None:
             )
     every = {dim for dim in _AXES if dim in data.dims}
     for name, wanted in (("regret", every), ("ok", every - {"episode"})):
-        for dim in wanted ^ {*data[name].dims}:
+        if dim := min(wanted ^ {*map(str, data[name].dims)}, default=None):
             raise InputError(
                 f"In these results {name} {'lacks' if dim in wanted else 'has'} the dimension "
                 f"{dim!r}, unlike in a sweep's. Join with data_vars='all', and select with sel."

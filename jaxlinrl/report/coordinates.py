@@ -19,12 +19,12 @@ def of_models(data: xr.Dataset) -> list[str]:
 
 def of_agents(data: xr.Dataset) -> list[str]:
     """`name`, `algorithm` and the hyperparameters. After `tuned`, they may vary by model and ζ."""
-    spread = [
+    varied = [
         str(name)
         for name, each in data.coords.items()
         if {*each.dims} <= {*CELL} and {*each.dims} - {"model"} and name not in CELL
     ]
-    return list(dict.fromkeys([*slices.settings(data), *spread]))
+    return list(dict.fromkeys([*slices.settings(data), *varied]))
 
 
 def places(data: xr.Dataset) -> pd.DataFrame:

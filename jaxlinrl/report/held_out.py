@@ -1,17 +1,18 @@
 """Each grid's best setting, picked on some seeds and reported on the others."""
 
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl.report import coordinates, quantities, slices
 from jaxlinrl.report.admission import admitted
-from jaxlinrl.report.gathering import gathered
-from jaxlinrl.report.grid_edges import edge_warnings
 from jaxlinrl.report.statistics import summary
 
 
@@ -41,6 +42,10 @@ def _check_same_seeds(data: xr.Dataset) -> None:
             )
 
 
+def _grids(where: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":
+    return where.groupby(list(where.filter(["model", "name", "zeta"])), sort=False)
+
+
 def _pick(data: xr.Dataset, tuning_seeds: int | None) -> Picks:
     seeds = data["seed"].size
     if seeds < 2:
@@ -49,16 +54,52 @@ def _pick(data: xr.Dataset, tuning_seeds: int | None) -> Picks:
     count = whole_number("tuning_seeds", count, most=seeds - 1)
     where, scores = coordinates.places(data), summary(data.isel(seed=slice(count)))
     _check_same_seeds(data)
-    grids = where.groupby(list(where.filter(["model", "name", "zeta"])), sort=False).ngroup()
     loss = quantities.sign(data, quantities.chosen(data)) * scores["mean"]
-    ranked = scores.assign(grid=grids, absent=scores["runs"] == 0, loss=loss)
+    ranked = scores.assign(grid=_grids(where).ngroup(), absent=scores["runs"] == 0, loss=loss)
     ranked = ranked.sort_values(["grid", "absent", "not_ok", "loss"], kind="stable")
     return Picks(count, where, scores, ranked.drop_duplicates("grid").index)
 
 
+def _edges(grid: pd.DataFrame, scores: pd.DataFrame, winner: int) -> Iterator[str]:
+    """The edges of a grid, at one model and ζ, on which its winner and all that tie with it lie."""
+    best = scores.loc[winner]
+    level = np.isclose(scores["mean"], best["mean"], rtol=1e-9, atol=1e-9, equal_nan=True)
+    tied = grid[level & (scores["not_ok"] == best["not_ok"])]
+    for name in coordinates.numeric(grid):
+        values = grid[name].dropna()
+        if values.nunique() < 2:
+            continue
+        for side, edge in (("smallest", values.min()), ("largest", values.max())):
+            closed = np.isinf(edge) or (side == "smallest" and edge == 0)
+            if not closed and (tied[name] == edge).all():
+                yield f"the {side} {name} ({edge:g})"
+
+
+def _at(cells: pd.DataFrame) -> str:
+    def zetas(rows: pd.DataFrame) -> str:
+        return "at ζ = " + ", ".join(f"{zeta:g}" for zeta in rows["zeta"])
+
+    if "model" not in cells:
+        return zetas(cells)
+    models = cells.groupby("model", sort=False)
+    return " and ".join(f"{zetas(rows)} on {model!r}" for model, rows in models)
+
+
 def _warn_of_edges(picks: Picks) -> None:
-    for message in edge_warnings(picks.where, picks.scores, picks.winners):
-        warnings.warn(message, stacklevel=3)
+    """One warning for each grid that ends at its best setting, as a better one may lie beyond."""
+    where = coordinates.with_switches(picks.where)
+    winners_on: dict[str, dict[str, list[int]]] = {}
+    for _, grid in _grids(where):
+        (winner,) = grid.index.intersection(picks.winners)
+        for edge in _edges(grid, picks.scores.loc[grid.index], winner):
+            winners_on.setdefault(grid["name"].iloc[0], {}).setdefault(edge, []).append(winner)
+    for name, edges in winners_on.items():
+        sides = "; ".join(f"{edge} {_at(where.loc[rows])}" for edge, rows in edges.items())
+        warnings.warn(
+            f"The best setting of {name!r} is on the edge of its grid, with {sides}. "
+            "A better one may lie beyond it: extend the grid, or use jaxlinrl.tune.",
+            stacklevel=3,
+        )
 
 
 def _table(data: xr.Dataset, picks: Picks, level: float) -> pd.DataFrame:
@@ -76,26 +117,78 @@ def best_of_fixed_grids(data: xr.Dataset) -> pd.DataFrame:
 def best_settings(
     data: xr.Dataset, *, tuning_seeds: int | None = None, level: float = 0.95
 ) -> pd.DataFrame:
-    """Pick each agent's best setting on the first seeds, and report it on the others.
+    """Pick each grid's best setting on the first seeds, and report it on the others.
 
     The settings of one `grid` share a `name`. At each model and ζ the best has the least mean final
     regret, or the most returns where regret is unknown, among those with the fewest runs that are
-    not ok: none wins by failing on the hard seeds. It warns if the best lies on its grid's edge.
+    not ok: none wins by failing on the hard seeds.
+
+    It warns if the best has a hyperparameter's smallest or largest value, since a better one may
+    lie beyond. A switch, a lower edge of 0, infinity and a tie with a setting off that edge draw no
+    warning.
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
-        tuning_seeds: How many seeds do the picking. By default, half.
+        tuning_seeds: How many of the first seeds do the picking. By default, half.
         level: The confidence of the intervals.
 
     Returns:
         One row for each model, `name` and ζ: the `summary` of the chosen `agent` on the other
-        seeds, with its `tuning_mean` and `tuning_not_ok`.
+            seeds, with its `tuning_mean` and `tuning_not_ok` on the first.
+
+    Raises:
+        InputError: If no seed is left to report on, or the settings have different seeds.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> jl.report.best_settings(data)[["name", "agent", "runs", "mean", "tuning_mean"]].round()
+        X
     """
     data = admitted(data)
     picks = _pick(data, tuning_seeds)
     table = _table(data, picks, level)
     _warn_of_edges(picks)
     return table
+
+
+class _Gathered(BackendArray):
+    """Another agent's runs at each model and ζ, read only when they are asked for.
+
+    xarray's own lazy form holds an index for every number.
+    """
+
+    def __init__(self, source: xr.Variable, picks: xr.Variable) -> None:
+        self._source, self._picks = source, picks
+        self._rest = {dim: size for dim, size in source.sizes.items() if dim not in picks.dims}
+        self.dims = (*picks.dims, *self._rest)
+        self.shape = (*picks.shape, *self._rest.values())
+        self.dtype = source.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return np.asarray(indexing.explicit_indexing_adapter(key, self.shape, support, self._read))
+
+    def _read(self, key: tuple[int | slice | np.ndarray, ...]) -> np.ndarray:
+        wanted = [np.arange(size)[each] for size, each in zip(self.shape, key, strict=True)]
+        count = self._picks.ndim
+        cells, rest = [np.atleast_1d(each) for each in wanted[:count]], wanted[count:]
+        runs = np.empty([*map(len, cells), *(len(each) for each in rest if each.ndim)], self.dtype)
+        within = dict(zip(self._rest, key[count:], strict=True))
+        for index in np.ndindex(runs.shape[:count]) if runs.size else ():
+            cell = tuple(int(each[i]) for each, i in zip(cells, index, strict=True))
+            place = dict(zip(self._picks.dims, cell, strict=True))
+            place["agent"] = int(self._picks.values[cell])
+            runs[index] = self._source.isel(place | within, missing_dims="ignore").values
+        return runs.reshape([len(each) for each in wanted if each.ndim])
+
+
+def _gathered(source: xr.Variable, picks: xr.Variable) -> xr.Variable:
+    """`source` at the positions on `agent` that `picks` holds. A large one stays unread."""
+    array = _Gathered(source, picks)
+    lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(array))  # type: ignore[arg-type]
+    variable = xr.Variable(array.dims, lazy, source.attrs)
+    return variable.load() if variable.size <= slices.MOST_VALUES else variable
 
 
 def _coordinate(column: pd.Series, sizes: dict[str, int]) -> xr.Variable:
@@ -113,12 +206,23 @@ def tuned(data: xr.Dataset, *, tuning_seeds: int | None = None) -> xr.Dataset:
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
-        tuning_seeds: How many seeds do the picking. By default, half.
+        tuning_seeds: How many of the first seeds do the picking. By default, half.
 
     Returns:
-        Results whose `agent` labels are the names. The coordinate `setting` holds the chosen
-        label. It and each hyperparameter lie along `agent`, and along `model` and `zeta` where
-        they vary with them. Large variables are read from `data` when they are used.
+        Results that every function of `report` takes, whose `agent` labels are the grids' names.
+            The coordinate `setting` holds the chosen label. It and each hyperparameter lie along
+            `agent`, and along `model` and `zeta` where they vary with them. Large variables are
+            read from `data` when they are used, so keep its file open.
+
+    Raises:
+        InputError: If no seed is left to report on, or the settings have different seeds.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> best = jl.report.tuned(data)
+        >>> best["agent"].item(), best["gamma"].item(), best["seed"].values.tolist()
+        X
     """
     data = admitted(data)
     picks = _pick(data, tuning_seeds)
@@ -132,7 +236,7 @@ def tuned(data: xr.Dataset, *, tuning_seeds: int | None = None) -> xr.Dataset:
 
     rest = data.isel(seed=slice(picks.seeds, None))
     variables = {
-        name: gathered(array.variable, agents)
+        name: _gathered(array.variable, agents)
         if {"agent", "seed"} & {*array.dims}
         else array.variable
         for name, array in rest.data_vars.items()

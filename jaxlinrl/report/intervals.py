@@ -21,7 +21,12 @@ class Estimate(NamedTuple):
     high: float
 
     def columns(self, name: str) -> dict[str, float]:
-        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+        return dict(zip((name, *ends_of(name)), self, strict=True))
+
+
+def ends_of(name: str) -> tuple[str, str]:
+    """The columns of a table that hold the interval of the column `name`."""
+    return ("low", "high") if name == "mean" else (f"{name}_low", f"{name}_high")
 
 
 def check_level(level: float) -> None:
@@ -54,7 +59,7 @@ def resampled_means(values: np.ndarray) -> np.ndarray:
     edges = np.arange(groups + 1) * runs // groups
     sums = np.add.reduceat(values, edges[:-1], axis=0, dtype=np.float64)
     draws = _draws(groups)
-    return ((draws @ sums).T / (draws @ np.diff(edges))).T
+    return np.transpose((draws @ sums).T / (draws @ np.diff(edges)))
 
 
 def ends(replicates: np.ndarray, level: float) -> np.ndarray:

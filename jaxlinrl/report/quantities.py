@@ -1,11 +1,10 @@
 """What a table or a figure can be `of`: regret, returns, a diagnostic or a probe."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl.report.admission import regret_kind
+from jaxlinrl.report.admission import admitted, regret_kind
 
 
 def is_exact(data: xr.Dataset) -> bool:
@@ -64,23 +63,16 @@ def selection(data: xr.Dataset, dims: list[str]) -> str:
     return f"data.sel({', '.join(f'{dim}={data[dim].values[0]}' for dim in dims)})"
 
 
-def check_scalar(data: xr.Dataset, of: str) -> None:
-    """Raise `InputError` unless `of` is among the `scalars`."""
+def with_scalar(data: xr.Dataset, of: str | None) -> tuple[xr.Dataset, str]:
+    """The `admitted` results and the `chosen` quantity, which must be among their `scalars`."""
+    data = admitted(data)
+    of = chosen(data, of)
     if dims := further_dims(data, of):
         raise InputError(
             f"{of} has several numbers for each run: select one, as in {selection(data, dims)}"
             + (", or use plot_phases (--kind phases)." if len(dims) == 1 else ".")
         )
-
-
-def check_curve(data: xr.Dataset, of: str) -> None:
-    """`check_scalar`, for a quantity that must have a value at each reported episode."""
-    check_scalar(data, of)
-    if "episode" in data.dims and "episode" not in data[of].dims:
-        raise InputError(
-            f"{of} has one number for each run, and so no curve: use summary, plot_final or "
-            "plot_heatmap (--kind table, final or heatmap)."
-        )
+    return data, of
 
 
 def as_numbers(values: np.ndarray) -> np.ndarray:
@@ -107,10 +99,3 @@ def curve_in_words(data: xr.Dataset, of: str) -> str:
     if is_returns(data, of):
         return "returns per episode"
     return "cumulative " * (of == "regret") + in_words(data, of)
-
-
-def labelled(table: pd.DataFrame, data: xr.Dataset, words: str) -> pd.DataFrame:
-    """Where regret is not exact, a table says what it is `of`, in a column after `not_ok`."""
-    if not is_exact(data):
-        table.insert(list(table).index("not_ok") + 1, "of", words)
-    return table

@@ -74,7 +74,7 @@ def _rows(scores: _Scores, markup: _Markup) -> list[list[list[str]]]:
         return text + (f" ({row['not_ok']:,} not ok)" if row["not_ok"] else "")
 
     labels = list(scores.cells.filter(["model", "agent"]))
-    sections: dict[tuple, list[list[str]]] = {}
+    sections: dict[tuple[str, ...], list[list[str]]] = {}
     for names, rows in scores.cells.groupby(labels, sort=False):
         line = [*map(markup.escape, names), *(cell(row) for _, row in rows.iterrows())]
         sections.setdefault(names[:-1], []).append(line)
@@ -85,9 +85,8 @@ def _rows(scores: _Scores, markup: _Markup) -> list[list[list[str]]]:
 def _markdown(blocks: list[_Scores], titled: bool) -> str:
     pieces = []
     for scores in blocks:
-        (header,), *sections = _rows(scores, _MARKDOWN)
         pieces += [tables.markdown_text(scores.title) + "\n"] * titled
-        pieces.append(tables.pipe_table(header, [row for rows in sections for row in rows]))
+        pieces.append(tables.pipe_table([row for rows in _rows(scores, _MARKDOWN) for row in rows]))
     return "\n".join(pieces)
 
 
@@ -130,7 +129,7 @@ def _directions(
 
 def write_comparison(
     data: xr.Dataset,
-    path: str | os.PathLike,
+    path: str | os.PathLike[str],
     *,
     of: str | Sequence[str] | None = None,
     best: str | Mapping[str, str | None] | None = "auto",
@@ -142,21 +141,30 @@ def write_comparison(
     Args:
         data: Results, such as those that `tuned` returns.
         path: A `.tex` or `.md` file for reading, or a `.csv` file with every digit.
-        of: "regret", "returns" or a diagnostic, as for `summary`. A list gives a block for each.
-        best: Which mean of each model and ζ is in bold: the "least", the "most" or None, or a dict
-            of these by quantity. "auto" is the most of returns and the least of all else. Only
-            agents with the fewest runs that are not ok compete, and all that tie after rounding
-            are in bold.
-        decimals: The digits after the point. By default each quantity has its own number.
+        of: `"regret"`, `"returns"` or a diagnostic, as for `summary`. A list gives a block for
+            each.
+        best: Which mean of each model and ζ is in bold: the `"least"`, the `"most"` or None, or a
+            dict of these by quantity. `"auto"` is the most of returns and the least of all else.
+            Only agents with the fewest runs that are not ok compete, and all that tie after
+            rounding are in bold.
+        decimals: The digits after the point. By default each block has its own number.
         level: The confidence of the intervals.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "table.md")
+        ...     jl.report.write_comparison(data, path, decimals=0)
+        ...     print(path.read_text("utf-8"), end="")
+        X
     """
     data = admitted(data)
-    of = quantities.chosen(data) if of is None else of
-    names = list(of) if isinstance(of, Sequence) and not isinstance(of, str) else [of]
-    if not names:
+    asked = list(of) if isinstance(of, Sequence) and not isinstance(of, str) else [of]
+    if not asked:
         raise InputError('of is empty: name at least one quantity, such as "regret".')
-    for name in names:
-        quantities.check_scalar(data, name)
+    names = [quantities.with_scalar(data, name)[1] for name in asked]
     sides = _directions(data, names, best)
     digits = None if decimals is None else whole_number("decimals", decimals, least=0, most=17)
     target, suffix = prepare_target(path, (".csv", ".md", ".tex"))

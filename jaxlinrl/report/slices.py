@@ -4,7 +4,7 @@ A dimension that `.sel` has reduced to one value counts as a dimension of length
 `model`, without which results are those of a sweep on one model.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -52,15 +52,6 @@ def each_model(data: xr.Dataset) -> list[xr.Dataset]:
     return [data.isel(model=index) for index in range(data.sizes["model"])]
 
 
-def by_model(data: xr.Dataset, table: Callable[[xr.Dataset], pd.DataFrame]) -> pd.DataFrame:
-    """Each model's table, after a column `model` if the results have that dimension."""
-    tables = [table(one) for one in each_model(data)]
-    if "model" in data.dims:
-        for label, rows in zip(axis(data, "model"), tables, strict=True):
-            rows.insert(0, "model", str(label))
-    return pd.concat(tables, ignore_index=True)
-
-
 def part(array: xr.DataArray, **where: slice | list[int]) -> xr.DataArray:
     """A selection by position that reads nothing."""
     return array.isel(where, missing_dims="ignore")
@@ -79,7 +70,7 @@ def final_regret(data: xr.Dataset) -> xr.DataArray:
 def read(array: xr.DataArray) -> np.ndarray:
     """`[agents, ζ, seeds, ...]`."""
     loaded = xr.Variable(array.dims, array.values)
-    return loaded.set_dims([*RUN, *(dim for dim in array.dims if dim not in RUN)]).values
+    return np.asarray(loaded.set_dims([*RUN, *(dim for dim in array.dims if dim not in RUN)]))
 
 
 def blocks(data: xr.Dataset, runs: int) -> Iterator[dict[str, slice]]:

@@ -1,13 +1,13 @@
-"""Each agent's regret, returns or diagnostic at each ζ: at the end, and along the way."""
+"""Regret, returns or a diagnostic: at the end, along the way, and against a baseline's."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl.report import quantities, reasons, slices
 from jaxlinrl.report.admission import admitted
 from jaxlinrl.report.intervals import Estimate, check_level, ends, estimate, resampled_means, share
@@ -31,6 +31,21 @@ def _quantiles(values: np.ndarray, levels: Sequence[float]) -> dict[str, np.ndar
     if len(values) == 0:
         values = np.full((1, *values.shape[1:]), np.nan)
     return dict(zip(map(quantile_name, levels), np.quantile(values, levels, axis=0), strict=True))
+
+
+def _table(
+    data: xr.Dataset, words: str, rows: Callable[[xr.Dataset], pd.DataFrame]
+) -> pd.DataFrame:
+    """Each model's `rows`. Where regret is not exact, the column `of` holds these `words`."""
+    with np.errstate(invalid="ignore"):  # a diagnostic may be infinite
+        tables = [rows(one) for one in slices.each_model(data)]
+    if "model" in data.dims:
+        for label, table in zip(slices.axis(data, "model"), tables, strict=True):
+            table.insert(0, "model", str(label))
+    table = pd.concat(tables, ignore_index=True)
+    if not quantities.is_exact(data):
+        table.insert(list(table).index("not_ok") + 1, "of", words)
+    return table
 
 
 def _exponent(early: np.ndarray, late: np.ndarray, ratio: float) -> np.ndarray:
@@ -79,7 +94,7 @@ def _finals(data: xr.Dataset, of: str, level: float, quantiles: Sequence[float])
     for cell in slices.cells(data, *arrays):
         final, *more = (quantities.as_numbers(value[cell.ok]) for value in cell.values[1:])
         means = resampled_means(final)
-        row = cell.counts() | dict(zip(_MEAN, estimate(means, level), strict=True))
+        row = cell.counts() | estimate(means, level).columns("mean")
         row |= _quantiles(final, quantiles)
         if exact_regret:
             early, last = more
@@ -89,7 +104,7 @@ def _finals(data: xr.Dataset, of: str, level: float, quantiles: Sequence[float])
         elif of == "regret":
             row |= _NO_ESTIMATE.columns("flat") | _NO_ESTIMATE.columns("exponent")
         failed = cell.values[0][cell.exists & ~cell.ok]
-        rows.append(row | {"why_not_ok": reasons.in_words(failed, why.attrs)})
+        rows.append(row | {"why_not_ok": reasons.counted(failed, why)})
     return pd.DataFrame(rows)
 
 
@@ -97,15 +112,12 @@ def summary_with(
     data: xr.Dataset, quantiles: Sequence[float], of: str | None = None, level: float = 0.95
 ) -> pd.DataFrame:
     """`summary`, with these quantiles beside the median."""
-    data = admitted(data)
-    of = quantities.chosen(data, of)
-    quantities.check_scalar(data, of)
+    data, of = quantities.with_scalar(data, of)
     if of == "regret" and quantities.is_exact(data):
         admitted(data, "last_regret_episode")
     check_level(level)
-    with np.errstate(invalid="ignore"):  # a diagnostic may be infinite
-        table = slices.by_model(data, lambda one: _finals(one, of, level, (0.5, *quantiles)))
-    return quantities.labelled(table, data, quantities.name_of(data, of))
+    words = quantities.name_of(data, of)
+    return _table(data, words, lambda one: _finals(one, of, level, (0.5, *quantiles)))
 
 
 def summary(data: xr.Dataset, *, of: str | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -113,19 +125,30 @@ def summary(data: xr.Dataset, *, of: str | None = None, level: float = 0.95) -> 
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
-        of: "regret", "returns" (their total), a diagnostic with one number for each run, or a probe
-            with one at K. By default regret, or returns where regret is unknown.
+        of: `"regret"`, `"returns"` (their total), a diagnostic with one number for each run, or a
+            probe with one at K. By default regret, or returns where regret is unknown.
         level: The confidence of the intervals.
 
     Returns:
-        The columns `model` (if the results have that dimension), `agent`, `zeta`, `runs` and
-        `not_ok`, then statistics of the runs that are ok: `mean` with its bootstrap interval `low`
-        and `high`; `median`, `q25` and `q75`. Regret has two more: `flat`, the share of runs
-        that add no regret from episode K/2 to K, or NaN if the reported episodes cannot tell; and
-        `exponent`, the p of mean regret ∝ kᵖ between the last reported episode up to K/10 (or else
-        the first) and K. Those two have intervals too, ending in `_low` and `_high`, and are NaN
-        for sampled regret. Where regret is not exact, the column `of` names the quantity. Last,
-        `why_not_ok` counts the runs that have each fault, as in "reward_range: 3; near_ties: 1".
+        A table with these columns. Its statistics are of the runs that are ok.
+
+            - `agent`, `zeta`, `runs`, and `not_ok`, the runs that were left out.
+            - `mean`, with the ends `low` and `high` of its bootstrap interval.
+            - `median`, `q25` and `q75`.
+            - Of regret only, and NaN if it is sampled: `flat`, the share of runs that add no regret
+              from episode K/2 to K; and `exponent`, the p of mean regret ∝ kᵖ from the last
+              reported episode up to K/10 (or else the first) to K. The columns of their intervals
+              end in `_low` and `_high`.
+            - `why_not_ok`: the runs that have each fault, as in `reward_range: 3; near_ties: 1`.
+
+    Raises:
+        InputError: If `data` cannot be read as one sweep, or has no such quantity.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> jl.report.summary(data)[["agent", "runs", "mean", "low", "high"]].round()
+        X
     """
     return summary_with(data, (0.25, 0.75), of, level)
 
@@ -169,23 +192,38 @@ def curves(
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
-        of: "regret", "returns", or a probe with one number at each reported episode. By default
+        of: `"regret"`, `"returns"`, or a probe with one number at each reported episode. By default
             regret, or returns where regret is unknown. Returns are per episode: each run's mean
-            since the reported episode before.
-        quantiles: The quantiles over runs to report, as columns `q25`, `median` and so on.
+            since the reported episode before, or since the start for the first one.
+        quantiles: The quantiles over runs to report, from 0 to 1.
         level: The confidence of `low` and `high`, the pointwise bootstrap interval of `mean`.
             None leaves those three out, which is quicker.
+
+    Returns:
+        A table with the columns `agent`, `zeta`, `runs`, `not_ok`, `episode`, `mean`, `low` and
+            `high`, and then the quantiles as `q25`, `median` and so on.
+
+    Raises:
+        InputError: If the quantity has one number for each run, and so no curve.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> table = jl.report.curves(data.isel(agent=1).sel(episode=[100, 500]))
+        >>> table[["episode", "q25", "median", "q75"]].round()
+        X
     """
-    data = admitted(data)
-    of = quantities.chosen(data, of)
-    quantities.check_curve(data, of)
+    data, of = quantities.with_scalar(data, of)
+    if "episode" in data.dims and "episode" not in data[of].dims:
+        raise InputError(
+            f"{of} has one number for each run, and so no curve: use summary, plot_final or "
+            "plot_heatmap (--kind table, final or heatmap)."
+        )
     if level is not None:
         check_level(level)
     check_quantiles(quantiles)
-    with np.errstate(invalid="ignore"):
-        table = slices.by_model(data, lambda one: _curves(one, of, level, quantiles))
     words = quantities.curve_in_words if quantities.is_returns(data, of) else quantities.name_of
-    return quantities.labelled(table, data, words(data, of))
+    return _table(data, words(data, of), lambda one: _curves(one, of, level, quantiles))
 
 
 def profiles(data: xr.Dataset, of: str) -> tuple[str, pd.DataFrame]:
@@ -209,3 +247,66 @@ def profiles(data: xr.Dataset, of: str) -> tuple[str, pd.DataFrame]:
             columns = cell.counts() | means | {"recorded": ~np.isnan(values).all(0)}
             pieces.append(pd.DataFrame(columns, index=[len(pieces)] * values.shape[1]))
     return (dims or ["phase"])[0], pd.concat(pieces)
+
+
+def _differences(data: xr.Dataset, baseline: int, of: str, level: float) -> pd.DataFrame:
+    alone = data.isel(agent=baseline)
+    reference = {cell.zeta: cell for cell in slices.cells(alone, slices.at_episode(alone[of]))}
+    rows = []
+    for cell in slices.cells(data, slices.at_episode(data[of])):
+        other = reference[cell.zeta]
+        if cell.agent == other.agent:
+            continue
+        pairs = cell.paired(other)
+        ours, theirs = (quantities.as_numbers(each.values[0][pairs.ok]) for each in (cell, other))
+        mean = estimate(resampled_means(ours - theirs), level)
+        signs = np.sign(ours - theirs) * ~np.isclose(ours, theirs, rtol=1e-9, atol=1e-9)
+        signs *= quantities.sign(data, of)
+        better, worse = (np.nan if np.isnan(mean.value) else (signs == x).mean() for x in (-1, 1))
+        rows.append(pairs.counts() | mean.columns("mean") | {"better": better, "worse": worse})
+    return pd.DataFrame(rows)
+
+
+def paired_differences(
+    data: xr.Dataset, baseline: str, *, of: str | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """Each other agent's final regret minus the baseline's, seed by seed, at each model and ζ.
+
+    Agents share a seed's model and noise, so this interval is narrower than two separate ones.
+
+    Args:
+        data: What `sweep` or `load` returns, or a selection or join of those.
+        baseline: The label of the agent to subtract.
+        of: `"regret"`, `"returns"` or a diagnostic, as for `summary`.
+        level: The confidence of the intervals.
+
+    Returns:
+        A table with these columns.
+
+            - `agent`, `zeta`, and `runs`, the seeds that both agents have.
+            - `not_ok`: the pairs left out because either run is not ok.
+            - `mean`, `low` and `high`, which are negative where the agent has less.
+            - `better` and `worse`: the shares of pairs in which it has less and more. Of returns,
+              more is better.
+
+    Raises:
+        InputError: If `baseline` is not among the agents, or is the only one.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> table = jl.report.paired_differences(data, baseline="cert(gamma=0.2)")
+        >>> table[["agent", "mean", "low", "high", "worse"]].round(2)
+        X
+    """
+    data, of = quantities.with_scalar(data, of)
+    check_level(level)
+    labels = list(slices.settings(data).index)
+    if baseline not in labels:
+        raise unknown("agent", baseline, labels)
+    if len(labels) < 2:
+        raise InputError(f"These results hold {baseline!r} alone: a difference needs two agents.")
+    place = labels.index(baseline)
+    return _table(
+        data, quantities.name_of(data, of), lambda one: _differences(one, place, of, level)
+    )

@@ -2,26 +2,49 @@
 
 import os
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from jaxlinrl._base.files import prepare_target, replacing
-from jaxlinrl.report.lettering import LATEX_GLYPH, latex
+from jaxlinrl._base.letters import greek_name
+from jaxlinrl.report import admission, coordinates, quantities, slices
+from jaxlinrl.report.intervals import ends_of
+
+_ROWS = 2**17
+_LATEX = (
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # else arguments of a row's \\
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "·": r"$\cdot$"}
+    | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))
+    | {"ο": "$o$", "ς": r"$\varsigma$", "ε": r"$\varepsilon$", "φ": r"$\varphi$"}
+    | {"ϵ": r"$\epsilon$", "ϕ": r"$\phi$", "ϑ": r"$\vartheta$", "−": "$-$", "√": r"$\surd$"}
+    | {"≤": r"$\leq$", "≥": r"$\geq$", "∞": r"$\infty$"}
+)
+
+_GLYPH = (
+    r"\providecommand{\glyph}[2]{\ifnum0\ifdefined\Umathcode"
+    r'\iffontchar\font"#1 1\fi\else\ifcsname u8:\detokenize{#2}\endcsname1\fi\fi'
+    r">0 #2\else{[U+#1]}\fi}%"
+)
+"""Prints a character if the document can, and otherwise its number."""
 
 
-def not_a_formula(value: object) -> object:
+def _not_a_formula(value: object) -> object:
     """Text that a spreadsheet would evaluate gets its leading apostrophe."""
     risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
     return f"'{value}" if risky else value
 
 
-def for_csv(table: pd.DataFrame) -> pd.DataFrame:
+def _for_csv(table: pd.DataFrame) -> pd.DataFrame:
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].map(not_a_formula)
-    return safe.rename(columns=not_a_formula)
+        safe[name] = table[name].map(_not_a_formula)
+    return safe.rename(columns=_not_a_formula)
 
 
 def number(value: float) -> str:
@@ -41,10 +64,7 @@ def with_interval(value: float, low: float, high: float) -> str:
 
 def _for_reading(table: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
     """The header and the rows as text, with each interval beside its statistic."""
-    intervals = {name: [f"{name}_low", f"{name}_high"] for name in table} | {
-        "mean": ["low", "high"]
-    }
-    intervals = {name: ends for name, ends in intervals.items() if {name, *ends} <= {*table}}
+    intervals = {name: ends_of(name) for name in table if {*ends_of(name)} <= {*table}}
     columns = []
     for name in table.columns.drop([end for ends in intervals.values() for end in ends]):
         if name in intervals:
@@ -65,12 +85,20 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    """Text that LaTeX prints as it is, on one line."""
-    return latex(" ".join(text.split()))
+    """Text that LaTeX prints as it is, on one line and with no package. It may use `_GLYPH`."""
+
+    def spelled(character: str) -> str:
+        if character in _LATEX or ord(character) < 0x180:
+            return _LATEX.get(character, character)
+        name = greek_name(character)
+        return f"$\\{name}$" if name else rf"\glyph{{{ord(character):04X}}}{{{character}}}"
+
+    return "".join(map(spelled, unicodedata.normalize("NFC", " ".join(text.split()))))
 
 
-def pipe_table(header: list[str], rows: list[list[str]]) -> str:
-    """A Markdown table of cells that are already escaped."""
+def pipe_table(cells: list[list[str]]) -> str:
+    """A Markdown table of a header and rows, which are already escaped."""
+    header, *rows = cells
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
@@ -80,17 +108,7 @@ def tabular(alignment: str, sections: list[list[list[str]]]) -> str:
     for rows in sections:
         lines += [*(" & ".join(row) + r" \\" for row in rows), r"\hline"]
     text = "\n".join([*lines, "\\end{tabular}\n"])
-    return f"{LATEX_GLYPH}\n{text}" if r"\glyph{" in text else text
-
-
-def markdown(table: pd.DataFrame) -> str:
-    header, *rows = _for_reading(table, markdown_text)
-    return pipe_table(header, rows)
-
-
-def _latex(table: pd.DataFrame) -> str:
-    header, *rows = _for_reading(table, latex_text)
-    return tabular("l" + "r" * (len(header) - 1), [[header], rows])
+    return f"{_GLYPH}\n{text}" if r"\glyph{" in text else text
 
 
 def _flat(table: pd.DataFrame, for_reading: bool) -> pd.DataFrame:
@@ -111,12 +129,100 @@ def _flat(table: pd.DataFrame, for_reading: bool) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(labels), table.reset_index(drop=True)], axis=1)
 
 
-def write_table(table: pd.DataFrame, path: str | os.PathLike) -> None:
-    """Write a table as `.csv` (every digit), `.md` or `.tex` (for reading), with any row labels."""
+def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write a table as CSV, Markdown or LaTeX.
+
+    Names stay text: they are escaped, and in a CSV one that a spreadsheet would evaluate gets a
+    leading apostrophe. An earlier file is replaced only once the new one is whole.
+
+    Args:
+        table: A table of statistics, or a pivot of one. Its index is written unless it only
+            numbers the rows.
+        path: A `.csv` file keeps every digit. `.md` and `.tex` files round, and put each interval
+            beside its statistic. The LaTeX is a `tabular` that needs no package.
+
+    Raises:
+        InputError: If `path` has another suffix, or is a folder.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> table = jl.report.summary(data)[["agent", "mean", "low", "high"]]
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "summary.md")
+        ...     jl.report.write_table(table, path)
+        ...     print(path.read_text("utf-8"), end="")
+        X
+    """
     target, suffix = prepare_target(path, (".csv", ".md", ".tex"))
     table = _flat(table, for_reading=suffix != ".csv")
     with replacing(target) as file:
         if suffix == ".csv":
-            for_csv(table).to_csv(file, index=False, lineterminator="\r\n")
+            _for_csv(table).to_csv(file, index=False, lineterminator="\r\n")
+        elif suffix == ".md":
+            file.write(pipe_table(_for_reading(table, markdown_text)).encode())
         else:
-            file.write((markdown if suffix == ".md" else _latex)(table).encode())
+            header, *rows = _for_reading(table, latex_text)
+            file.write(tabular("l" + "r" * (len(header) - 1), [[header], rows]).encode())
+
+
+def _run_tables(data: xr.Dataset, where: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """One model's rows, in pieces. `where` has a row for each of its agents and ζ."""
+    episodes = slices.axis(data, "episode")
+    cells = np.arange(len(where)).reshape(data["agent"].size, -1)
+    runs = max(_ROWS // len(episodes), 1)
+    for block in slices.blocks(data, runs):
+        for start in range(0, data["seed"].size, runs):
+            piece = data.isel(block | {"seed": slice(start, start + runs)}, missing_dims="ignore")
+            axes = cells[block["agent"], block["zeta"]], slices.axis(piece, "seed"), episodes
+            cell, seed, episode = (x.ravel() for x in np.meshgrid(*axes, indexing="ij"))
+            columns = {"seed": seed, "episode": episode}
+            for name in dict.fromkeys(["regret", *quantities.scalars(data)]):
+                values = slices.read(piece[name]).ravel()
+                columns[str(_not_a_formula(name))] = values.repeat(len(cell) // len(values))
+            exists, ok = admission.flags(columns["ok"])
+            rows = where.iloc[cell].reset_index(drop=True).assign(**columns | {"ok": ok})
+            for name in admission.never_missing(data):
+                if (lacking := ok & np.isnan(columns[name])).any():
+                    agent = rows["agent"][lacking].iloc[0]
+                    admission.check_reported(name, columns[name][lacking], agent)
+            yield rows[exists]
+
+
+def write_runs(
+    data: xr.Dataset, path: str | os.PathLike[str], *, every_episode: bool = False
+) -> None:
+    """Write a tidy CSV with one row for each run: its settings, final regret, `ok` and diagnostics.
+
+    It has every variable that is one number for each run, or for each run and reported episode.
+    Where regret is not exact, the column `regret_kind` says so, and `returns` is the total up to
+    the row's episode.
+
+    Args:
+        data: What `sweep` or `load` returns, or a selection or join of those.
+        path: A `.csv` file.
+        every_episode: Whether to write a row for each run and reported episode.
+
+    Examples:
+        >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
+        >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
+        >>> import pandas, pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "runs.csv")
+        ...     jl.report.write_runs(data, path)
+        ...     runs = pandas.read_csv(path)
+        >>> runs[["gamma", "seed", "episode", "regret", "ok"]].round(2).head(2)
+        X
+    """
+    data = admission.admitted(data)
+    where = _for_csv(coordinates.places(data))
+    if not quantities.is_exact(data):
+        where["regret_kind"] = _not_a_formula(quantities.regret_kind(data))
+    shown = data if every_episode else data.isel(episode=slice(-1, None), missing_dims="ignore")
+    models = slices.each_model(shown)
+    rows = np.arange(len(where)).reshape(len(models), -1)
+    with replacing(prepare_target(path, (".csv",))[0]) as file:
+        for model, own in zip(models, rows, strict=True):
+            for table in _run_tables(model, where.iloc[own]):
+                table.to_csv(file, header=file.tell() == 0, index=False, lineterminator="\r\n")

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from jaxlinrl import InputError, analysis, envs
-from tests.envs.models import draw, random_arrays, tables
+from tests.analysis.models import draw
+from tests.envs.models import random_arrays, tables
 
 SEEDS = st.integers(0, 10**6)
 NO_TIME = 1e-9
@@ -49,6 +50,7 @@ def test_a_fit_of_many_rows_is_exact():
     assert found == pytest.approx((worst_row(features, rewards),) * 2, abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_factored_model_measures_as_its_table():
     factored = draw(envs.RandomLinear(states=70, dim=3), 0.2)
     dense = envs.from_arrays(*tables(factored))
@@ -57,6 +59,7 @@ def test_a_factored_model_measures_as_its_table():
     np.testing.assert_allclose(measured[0][2:], 0.1)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(SEEDS)
 def test_the_bellman_error_is_near_that_of_the_worst_parameter_on_a_grid(seed):
@@ -86,7 +89,7 @@ def test_only_reachable_states_count_and_the_last_stages_transitions_do_not():
 
 
 def test_a_float32_model_is_exactly_linear_to_its_own_precision():
-    mdp = envs.RandomLinear()(jax.random.key(0), 0.0)
+    mdp = jax.jit(lambda key: envs.RandomLinear()(key, 0.0))(jax.random.key(0))
     found = analysis.describe(mdp)
     assert found.misspecification.zeta == found.bellman_error == (0, 0)
     assert not found.approximant.errors.any()

@@ -14,6 +14,7 @@ from tests.envs.models import assert_same_model
 
 DATA = Path(__file__).parents[1] / "envs" / "data"
 MACHINE = [str(DATA / "machine.csv"), "--option", "horizon=4"]
+LAKE = ["gym:FrozenLake-v1", "--option", "horizon=8"]
 
 
 def run(*arguments):
@@ -37,19 +38,10 @@ def test_a_policy_file_is_tested(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_model_is_the_one_that_a_sweep_draws_and_is_never_saved_over_another(tmp_path):
-    arguments = (
-        "inspect",
-        "--zeta",
-        0.1,
-        "--seed",
-        3,
-        "--root-seed",
-        7,
-        "--save",
-        tmp_path / "m.npz",
-    )
-    assert "I is between" in run(*arguments)
+    flags = "--zeta", 0.1, "--seed", 3, "--root-seed", 7
+    assert "I is between" in run("inspect", *flags, "--save", tmp_path / "m.npz")
     with pytest.raises(jl.InputError, match="exists already"):
         run("inspect", "Chain", "--save", tmp_path / "m.npz")
     with jax.enable_x64(True):
@@ -58,7 +50,7 @@ def test_the_model_is_the_one_that_a_sweep_draws_and_is_never_saved_over_another
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [MACHINE, ["gym:FrozenLake-v1", "--option", "horizon=8"]])
+@pytest.mark.parametrize("model", [MACHINE, pytest.param(LAKE, marks=pytest.mark.exhaustive)])
 def test_a_sweep_on_ones_own_model_is_one_command(model, tmp_path):
     flags = "--agent", "Uniform", "--zeta", "0,0.1", "--seeds", 2, "--episodes", 20
     run("sweep", "--model", *model, *flags, "--out", tmp_path)
@@ -68,6 +60,7 @@ def test_a_sweep_on_ones_own_model_is_one_command(model, tmp_path):
     assert (data["gap"].sel(zeta=0) != data["gap"].sel(zeta=0.1)).all()
 
 
+@pytest.mark.slow
 def test_notes_and_errors_are_one_line_each(tmp_path):
     rounded = (DATA / "machine.csv").read_text().replace("0.625", "0.624")
     (tmp_path / "m.csv").write_text(rounded)
@@ -80,6 +73,7 @@ def test_notes_and_errors_are_one_line_each(tmp_path):
     assert (result.returncode, error) == (1, "Error: gone.csv: No such file or directory.")
 
 
+@pytest.mark.slow
 def test_importing_models_leaves_the_slow_libraries_alone():
     slow = {"pandas", "gymnasium", "scipy.sparse"}
     code = f"import sys, jaxlinrl.config.catalog; print({slow} & set(sys.modules))"

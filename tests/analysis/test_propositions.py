@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlinrl import analysis, envs
-from tests.envs.models import draw, optimal_q, random_arrays, tables
+from tests.analysis.models import draw
+from tests.envs.models import optimal_q, random_arrays, tables
 
 ZERO = (0, 0)
 LINEAR = [envs.RandomLinear(), envs.UniSoftPair(unisoft=False), envs.LinearBandit()]
@@ -76,6 +77,7 @@ def test_the_running_approximant_is_within_the_bellman_error_of_each_stage():
     assert (found.errors <= np.array([2, 1]) * error.upper).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [*LINEAR, envs.NeedleBandit(), envs.UnitBallBandit(), envs.RareContextBandit()],

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from jaxlinrl import InputError, load
+from jaxlinrl import InputError, envs, load
 from jaxlinrl.agents import BUILT_IN
 from jaxlinrl.cli import app
 from jaxlinrl.experiments import STUDIES
@@ -16,6 +16,7 @@ from jaxlinrl.experiments.study import Study, merged
 from jaxlinrl.sweeps.spec.settings import expand
 
 DOCS = Path(__file__).parents[2] / "docs"
+BANDITS = envs.LinearSpace(states=2, actions=3, horizon=1, dim=2)
 
 
 @pytest.mark.slow
@@ -62,8 +63,10 @@ def test_a_mistyped_name_stops_before_any_work(tmp_path):
 def test_a_tiny_experiment_from_end_to_end(tmp_path, monkeypatch):
     class Tiny(Study):
         def tables(self, full):
+            """Every sweep has one shape, so that they share two programs."""
             first, later = super().tables(full)
-            small = {"seeds": 4, "episodes": 50, "model": {"misspecify": "both"}}
+            first["search-both"]["zeta"] = 0.5
+            small = {"seeds": 4, "episodes": 50, "model": {"misspecify": "both", "horizon": 2}}
             grid = {"agents": {"cert": {"gamma": [0.1], "ridge": [0.01]}}}
             names = "search-both", "exact", "exact-bandit"
             sweeps = {name: merged(first[name], small | grid) for name in names}
@@ -88,18 +91,18 @@ def test_a_tiny_experiment_from_end_to_end(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_studys_search_gives_its_model_to_the_sweeps_that_ask(tmp_path):
-    bandit = {"type": "LinUCB", "beta": 0}
+    agent = {"type": "Uniform"}
 
     class Tiny(Study):
         def search(self, full):
             changes = {"generations": 2, "population": 16, "seeds": 32, "episodes": 40}
-            changes["space"] = "tests.searching.test_search:BANDITS"
-            return super().search(full) | changes | {"agent": bandit, "versus": bandit}
+            changes["space"] = f"{__name__}:BANDITS"
+            return super().search(full) | changes | {"agent": agent, "versus": agent}
 
         def tables(self, full):
-            return {"found-a": {"agents": {"a": bandit}, "seeds": 32, "episodes": 40}}, {}
+            return {"found-a": {"agents": {"a": agent}, "seeds": 32, "episodes": 40}}, {}
 
     study = Tiny("worst-case", "", (), None)
-    found = run_sweeps(study, False, tmp_path, False, lambda _: contextlib.nullcontext())
+    results = run_sweeps(study, False, tmp_path, False, lambda _: contextlib.nullcontext())
     with load(tmp_path / "search") as data:
-        assert (found["found-a"]["regret"].values[0] == data["regret"].values[0]).all()
+        assert (results["found-a"]["regret"].values[0] == data["regret"].values[0]).all()

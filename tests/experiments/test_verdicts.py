@@ -177,6 +177,7 @@ def test_the_certificates_extremes_are_checked_on_fresh_seeds():
     assert not used & {table["root_seed"] for table in chosen.values()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_figures_are_labelled_and_whole(name):
     figure = STUDIES[name].figure(made_up(name))

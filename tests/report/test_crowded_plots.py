@@ -22,6 +22,12 @@ BETAS, RIDGES = [0, 0.03, 0.1, 0.3, 1, 3], [0.01, 0.1, 1, 10]
 CROWD = with_diagnostics(grid_results(beta=BETAS, ridge=RIDGES))
 FEW = with_diagnostics(grid_results(beta=[0.1, 1]))
 MODELS = with_diagnostics(growing_with_dim(grid_results(beta=[0.1, 1, 3])))
+CROWDED = {
+    report.plot_regret: CROWD.isel(zeta=0, episode=[-1]),
+    report.plot_final: CROWD,
+    report.plot_phases: CROWD.isel(zeta=0),
+}
+SELECTIONS = [{}, {"model": 1}, {"model": [1]}, {"agent": 0}, {"seed": 0}, {"episode": 2}]
 
 
 @pytest.fixture
@@ -153,20 +159,28 @@ def test_a_legend_keeps_what_was_drawn_before(ax):
     assert ax.get_position().height == pytest.approx(height, abs=0.01)
 
 
+def cases(usual, *choices):
+    """Every combination. Those that are not `usual`, by their places in `choices`, are repeats."""
+    for places in np.ndindex(*map(len, choices)):
+        values = (each[place] for each, place in zip(choices, places, strict=True))
+        yield pytest.param(*values, marks=() if places in usual else pytest.mark.exhaustive)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["own", "constrained", None])
-@pytest.mark.parametrize("colour", [None, "agent"])
 @pytest.mark.parametrize(
-    ("plot", "data"),
+    ("plot", "colour", "layout"),
     [
-        (report.plot_regret, CROWD.isel(zeta=0, episode=[-1])),
-        (report.plot_final, CROWD),
-        (report.plot_phases, CROWD.isel(zeta=0)),
+        *cases(
+            {(0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 2), (2, 0, 2), (2, 1, 0)},
+            [*CROWDED],
+            [None, "agent"],
+            ["own", "constrained", None],
+        )
     ],
 )
-def test_legends_cover_nothing_and_markers_are_whole(ax, plot, data, colour, layout):
+def test_legends_cover_nothing_and_markers_are_whole(ax, plot, colour, layout):
     given = None if layout == "own" else Figure(layout=layout).subplots()
-    drawn = plot(data, given, colour=colour)
+    drawn = plot(CROWDED[plot], given, colour=colour)
     figure = drawn.figure
     figure.draw_without_rendering()
     box = drawn.get_legend().get_window_extent()
@@ -179,9 +193,15 @@ def test_legends_cover_nothing_and_markers_are_whole(ax, plot, data, colour, lay
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", [lambda data: data, report.tuned])
 @pytest.mark.parametrize(
-    "where", [{}, {"model": 1}, {"model": [1]}, {"agent": 0}, {"seed": 0}, {"episode": 2}]
+    ("where", "change"),
+    [
+        *cases(
+            {(0, 1), (1, 1), (2, 0), (3, 0), (4, 0), (5, 1)},
+            SELECTIONS,
+            [lambda x: x, report.tuned],
+        )
+    ],
 )
 def test_every_plot_takes_every_selection(ax, change, where):
     data = change(MODELS).isel(where)

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from jaxlinrl import InputError, report
-from jaxlinrl.report.style import line_style
+from jaxlinrl.report.figures import line_style
 from tests.report.results import AWKWARD, RUN, random_results
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -36,6 +36,7 @@ def legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+@pytest.mark.slow
 def test_importing_leaves_matplotlib_alone():
     code = "import sys, jaxlinrl.report; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -126,6 +127,7 @@ def test_bad_input_is_named(ax, tuned, plot, options, message):
         plot(tuned, ax, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:Glyph")
 @pytest.mark.parametrize("kind", ["regret_figure", "plot_regret", "plot_final", "plot_heatmap"])
 def test_names_in_any_script_are_legible(kind, tmp_path):

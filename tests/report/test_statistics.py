@@ -122,6 +122,7 @@ def test_a_selected_value_counts_as_a_dimension(function, where):
     pd.testing.assert_frame_equal(function(data.isel(where)), function(data.isel(kept)))
 
 
+@pytest.mark.slow
 def test_a_file_is_read_in_slices(tmp_path, monkeypatch):
     regret = np.ones((1, 1, 100_000, 64))
     results(regret, np.arange(1, 65), last=1).to_netcdf(tmp_path / "r.nc", engine="h5netcdf")

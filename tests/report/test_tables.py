@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from jaxlinrl import InputError, report
-from jaxlinrl.report import tidy
+from jaxlinrl.report import tables
 from tests.report.results import AWKWARD, random_results, results
 
 
@@ -57,7 +57,7 @@ def test_an_interval_stands_beside_its_statistic(tmp_path):
 @pytest.mark.parametrize("every_episode", [False, True])
 def test_runs_are_tidy_in_any_number_of_pieces(rows, every_episode, tmp_path, monkeypatch):
     data = random_results((3, 2, 5), beta=[0.5, 1, np.nan], ok=np.arange(5) != 3)
-    monkeypatch.setattr(tidy, "_ROWS", rows)
+    monkeypatch.setattr(tables, "_ROWS", rows)
     report.write_runs(data, tmp_path / "runs.csv", every_episode=every_episode)
     shown = data if every_episode else data.isel(episode=[-1])
     expected = shown.to_dataframe(["agent", "zeta", "seed", "episode"]).reset_index()
