@@ -1,6 +1,6 @@
 """Whether the default device computes the same regret as the CPU."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -10,12 +10,18 @@ from jaxlinrl.benchmark.workload import Workload, run
 _SEEDS, _EPISODES = 64, 300
 
 
+class Agreement(TypedDict):
+    runs: int
+    equal_runs: int
+    agrees: bool
+
+
 def _final_regret(workloads: list[Workload]) -> list[np.ndarray]:
     results = (run(*work.parts(), seeds=_SEEDS, episodes=_EPISODES) for work in workloads)
     return [data["regret"].where(data["ok"]).values[0, 0, :, -1] for data in results]
 
 
-def compare(ours: np.ndarray, reference: np.ndarray) -> dict[str, Any]:
+def compare(ours: np.ndarray, reference: np.ndarray) -> Agreement:
     """How many paired runs are equal to 1e-6, and whether the two agree.
 
     Rounding can tip a near-tie, after which two runs part for good. So they agree if most runs
@@ -28,8 +34,8 @@ def compare(ours: np.ndarray, reference: np.ndarray) -> dict[str, Any]:
     return {"runs": len(ours), "equal_runs": int(equal.sum()), "agrees": agrees}
 
 
-def check(workloads: list[Workload], deadline: float | None = None) -> dict[str, dict[str, Any]]:
-    """Each agent's agreement, in float64, between the default device and the CPU's kernel.
+def check(workloads: list[Workload], deadline: float | None = None) -> dict[str, Agreement]:
+    """Each agent's agreement, in float64, between the default device and the CPU's native loop.
 
     On a host with only a CPU, this compares the side-by-side code that a GPU would run.
     """

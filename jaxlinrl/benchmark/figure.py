@@ -1,9 +1,10 @@
 """The picture of a benchmark."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlinrl.benchmark.timing import Machine, Measurement
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.style import finish, line_style, plain
 
@@ -11,9 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def benchmark_figure(results: dict[str, Any]) -> "Figure":
+def benchmark_figure(rows: dict[str, Measurement], machine: Machine, precision: str) -> "Figure":
     """Speed, compilation time and peak memory, with a row for each agent."""
-    rows, machine = results["agents"], results["machine"]
     figure, (speed, compiling, memory) = panels(3, 3, (3.2, 0.3 * len(rows) + 1.2), sharey=True)
     places, colour = np.arange(len(rows)), line_style(0)["color"]
     median, least, most = (
@@ -31,5 +31,5 @@ def benchmark_figure(results: dict[str, Any]) -> "Figure":
     finish(compiling, "compilation (s)", "", legend=False)
     finish(memory, "peak memory (MB)", "", legend=False)
     device = machine["cpu"] if machine["device"] == "cpu" else machine["device"]
-    figure.suptitle(plain(f"{device}, JAX {machine['jax']}, {results['precision']}"), size=10)
+    figure.suptitle(plain(f"{device}, JAX {machine['jax']}, {precision}"), size=10)
     return figure

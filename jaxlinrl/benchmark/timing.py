@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, TypeVar
 
 import jax
 import jaxlib
@@ -24,8 +24,24 @@ _MOST_GROWTH, _MANY_RUNS, _FIRST_RUNS_ON_ACCELERATOR = 64, 2**20, 64
 # More runs must raise throughput by this factor to count as a rise.
 _RISE = 1.15
 
+Result = TypeVar("Result")
+Machine = dict[str, str | int]
 
-def seconds(work: Callable[[], Any]) -> float:
+
+class Measurement(TypedDict):
+    """One agent's entry in `bench.json`."""
+
+    sizes: str
+    runs: int
+    episodes_per_second: dict[str, float]
+    compile_seconds: float
+    peak_bytes: int
+    ok_runs: int
+    why_not_ok: str
+    mean_regret: float | None
+
+
+def seconds(work: Callable[[], object]) -> float:
     """How long `work()` takes by the wall clock."""
     start = time.perf_counter()
     work()
@@ -37,7 +53,7 @@ def rate_summary(rates: list[float]) -> dict[str, float]:
     return {"median": statistics.median(rates), "min": min(rates), "max": max(rates)}
 
 
-def _call(variables: dict[str, str], function: Callable, arguments: tuple) -> Any:
+def _call(variables: dict[str, str], function: Callable[..., Result], *arguments: object) -> Result:
     os.environ.update(variables)
     jax.config.update("jax_enable_compilation_cache", False)
     if "JAX_PLATFORMS" in variables:
@@ -46,8 +62,11 @@ def _call(variables: dict[str, str], function: Callable, arguments: tuple) -> An
 
 
 def in_new_process(
-    function: Callable, *arguments: Any, deadline: float | None = None, **variables: str
-) -> Any:
+    function: Callable[..., Result],
+    *arguments: object,
+    deadline: float | None = None,
+    **variables: str,
+) -> Result:
     """Call a function where nothing is compiled yet, with these environment variables.
 
     At `deadline`, by `time.monotonic`, the process is ended and `TimeoutError` is raised.
@@ -56,7 +75,7 @@ def in_new_process(
         raise TimeoutError
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         worker = psutil.Process(pool.submit(os.getpid).result())
-        call = pool.submit(_call, variables, function, arguments)
+        call = pool.submit(_call, variables, function, *arguments)
         try:
             return call.result(None if deadline is None else deadline - time.monotonic())
         finally:
@@ -67,9 +86,9 @@ def in_new_process(
 def peak_bytes() -> int:
     """The most memory used so far: the device's if it has its own, else this process's."""
     if stats := jax.local_devices()[0].memory_stats():
-        return stats["peak_bytes_in_use"]
+        return int(stats["peak_bytes_in_use"])
     if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
+        return int(psutil.Process().memory_info().peak_wset)
     if sys.platform == "linux":  # getrusage would include the parent's peak
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     import resource
@@ -77,7 +96,7 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def machine() -> dict[str, Any]:
+def machine() -> Machine:
     """The hardware and the versions."""
     cpu = platform.processor() or platform.machine()
     if Path("/proc/cpuinfo").exists():
@@ -123,18 +142,17 @@ def measure(
     duration: float,
     runs: int | None = None,
     batch_size: int | None = None,
-) -> dict[str, Any]:
+) -> Measurement:
     """One agent's speed on `runs` runs, or on as many as `widen` finds."""
-    from jaxlinrl.report.reasons import (
-        why_not_ok,  # so importing xarray is not counted as compiling
-    )
+    # Imported first, so that xarray's import is not counted as compiling.
+    from jaxlinrl.report.reasons import why_not_ok
 
-    parts, outcome = work.parts(), {}
+    (agent, model), outcome = work.parts(), {}
     options = {"episodes": episodes, "precision": precision, "batch_size": batch_size}
 
     def timed(seeds: int) -> float:
         start = time.perf_counter()
-        outcome["data"] = run(*parts, seeds=seeds, **options)
+        outcome["data"] = run(agent, model, seeds=seeds, **options)
         return time.perf_counter() - start
 
     def timed_warm(seeds: int) -> float:

@@ -1,12 +1,17 @@
-"""The `jaxlinrl` command. Each command imports JAX only when it runs, so `--help` is quick."""
+"""The `jaxlinrl` command, and its process. JAX is imported only when a command runs."""
 
 import codecs
+import contextlib
 import gc
+import glob
 import io
+import os
+import re
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -14,17 +19,16 @@ import jaxlinrl
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.letters import greek_name
 from jaxlinrl.cli.bench import bench
-from jaxlinrl.cli.cache import cache_compilations, heal
 from jaxlinrl.cli.explain import explain
 from jaxlinrl.cli.inspect import inspect
 from jaxlinrl.cli.listing import listing
-from jaxlinrl.cli.merge import merge
 from jaxlinrl.cli.plot import plot
 from jaxlinrl.cli.reproduce import reproduce
 from jaxlinrl.cli.search import search
-from jaxlinrl.cli.sweep import sweep
-from jaxlinrl.cli.tune import tune
+from jaxlinrl.cli.sweep import merge, sweep, tune
 
+_CACHE = "JAX_COMPILATION_CACHE_DIR"
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # Importing and tracing make many objects and little garbage: Python's default costs 0.3 s.
 _OBJECTS_PER_COLLECTION = 100_000
 
@@ -35,15 +39,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(sweep)
-app.command()(tune)
-app.command()(search)
-app.command()(plot)
-app.command()(explain)
-app.command()(merge)
-app.command()(reproduce)
-app.command()(inspect)
-app.command()(bench)
+for _command in (sweep, tune, search, plot, explain, merge, reproduce, inspect, bench):
+    app.command()(_command)
 app.command("list")(listing)
 
 
@@ -62,18 +59,48 @@ def _top(
     """Exact, fast regret sweeps for exploration in misspecified linear MDPs and bandits."""
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    if not heal(str(message)):
+def _cache_compilations() -> None:
+    """Turn JAX's cache on. It reads these variables when it is imported."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = os.environ.get("JAXLINRL_CACHE_DIR", str(Path(home, "jaxlinrl")))
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:  # which an empty name raises too
+        return
+    if os.access(folder, os.W_OK):
+        os.environ.setdefault(_CACHE, folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # On some Intel processors XLA takes its own tuning flags for another machine's features,
+        # and logs pages of errors for each entry that it loads. Failures still raise exceptions.
+        if os.environ.get(_LOG_LEVEL, "1") == "1":  # JAX's default
+            os.environ[_LOG_LEVEL] = "3"
+
+
+def _heal(warning: str) -> bool:
+    """If JAX warns of a damaged entry, which it would never replace, delete that function's."""
+    damaged = re.match(r"Error reading persistent compilation cache entry for '(.+?)':", warning)
+    if damaged and _CACHE in os.environ:
+        with contextlib.suppress(OSError):
+            paths = list(Path(os.environ[_CACHE]).glob(f"{glob.escape(damaged[1])}-*-cache"))
+            for path in paths:
+                path.unlink(missing_ok=True)
+            return bool(paths)
+    return False
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not _heal(str(message)):
         print("Note:", " ".join(str(message).split()), file=sys.stderr)
 
 
-def _spell_out(error: Any) -> tuple[str, int]:
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
     """What stands for characters that the output's encoding lacks."""
+    assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end]
     return "".join(greek_name(each) or ascii(each)[1:-1] for each in lacking), error.end
 
 
-def _stop(*_: Any) -> None:
+def _stop(*_: object) -> None:
     """A scheduler's request to stop saves the work in progress, however often it is repeated."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise KeyboardInterrupt
@@ -81,7 +108,7 @@ def _stop(*_: Any) -> None:
 
 def main() -> None:
     """Run the command line. Bad input and failed file operations end in one line, and status 1."""
-    cache_compilations()
+    _cache_compilations()
     codecs.register_error("jaxlinrl.spell_out", _spell_out)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,18 +1,22 @@
 """`jaxlinrl bench`."""
 
-import functools
 import json
 import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl.cli.options import parse_options
+from jaxlinrl._base.errors import InputError, check_known
+from jaxlinrl.cli.flags import OverwriteFlag, flag, parse_options, switch
 from jaxlinrl.cli.outputs import print_columns
+
+if TYPE_CHECKING:
+    from jaxlinrl.benchmark.agreement import Agreement
+    from jaxlinrl.benchmark.timing import Measurement
+    from jaxlinrl.benchmark.tuning import Trials
 
 _FORMAT_VERSION = 1
 # Of the 8 minutes that --tune may take, the rest is for starting and for drawing the figure.
@@ -23,28 +27,20 @@ _SMALLER = "tune on a smaller model, or with fewer --episodes or --seconds"
 def bench(
     agent: Annotated[
         list[str] | None,
-        typer.Option(help="An agent's type, or module:Class. Repeatable. Default: the core eight."),
+        flag("TYPE", "An agent, or module:Class. Repeatable. Default: the core 8."),
     ] = None,
-    model: Annotated[str, typer.Option(help="A family, a model file or gym:ID.")] = "RandomLinear",
-    option: Annotated[
-        list[str] | None, typer.Option(help="KEY=VALUE, an option of the model. Repeatable.")
-    ] = None,
+    model: Annotated[str, flag("NAME", "A family, a model file or gym:ID.")] = "RandomLinear",
+    option: Annotated[list[str] | None, flag("KEY=VALUE", "An option of the model.")] = None,
     episodes: Annotated[int, typer.Option(min=1, help="Episodes per run.")] = 2000,
-    precision: Annotated[str, typer.Option(help="float64 or float32.")] = "float64",
+    precision: Annotated[str, flag("TYPE", "float64 or float32.")] = "float64",
     repeats: Annotated[int, typer.Option(min=1, help="How many sweeps to time.")] = 5,
     seconds: Annotated[float, typer.Option(min=0, help="About how long each should take.")] = 1.0,
-    check: Annotated[
-        bool, typer.Option("--check", help="First check that this device agrees with the CPU.")
-    ] = False,
+    check: Annotated[bool, switch("--check", "First compare this device with the CPU.")] = False,
     tune: Annotated[
-        bool, typer.Option("--tune", help="Check, then find one agent's best settings, in 8 min.")
+        bool, switch("--tune", "Check, then find one agent's best settings, in 8 min.")
     ] = False,
-    out: Annotated[Path, typer.Option(help="The folder for bench.json and its figure.")] = Path(
-        "out"
-    ),
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace an earlier benchmark there.")
-    ] = False,
+    out: Annotated[Path, flag("DIR", "Folder for bench.json and its figure.")] = Path("out"),
+    overwrite: OverwriteFlag = False,
 ) -> None:
     """Measure each agent's speed, compilation time and peak memory on this device."""
     start = time.monotonic()
@@ -59,92 +55,90 @@ def bench(
     names, options = agent or ["CertLSVIUCB"] * tune, parse_options(option or [])
     if tune and len(names) > 1:
         raise InputError("--tune tunes one agent: give --agent once.")
-    if precision not in ("float64", "float32"):
-        raise unknown("precision", precision, ("float64", "float32"))
+    check_known("precision", [precision], ("float64", "float32"))
     deadline, soon = (start + _TUNING_SECONDS / share if tune else None for share in (1, 3))
     try:
         # This process never touches the device, whose memory each measurement needs for itself.
-        call = functools.partial(timing.in_new_process, deadline=soon)
-        workloads = call(resolve, names, model, options, JAX_PLATFORMS="cpu")
-        machine = call(timing.machine)
+        call = timing.in_new_process
+        workloads = call(resolve, names, model, options, deadline=soon, JAX_PLATFORMS="cpu")
+        machine = call(timing.machine, deadline=soon)
     except TimeoutError:
         raise InputError(f"The model or the device took minutes to start: {_SMALLER}.") from None
     out.mkdir(parents=True, exist_ok=True)
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
-    results: dict[str, Any] = {"format_version": _FORMAT_VERSION, "machine": machine}
+    results: dict[str, object] = {"format_version": _FORMAT_VERSION, "machine": machine}
     results |= {"model": model, "options": options, "episodes": episodes, "precision": precision}
     if check or tune:
         try:
-            results["agreement"] = agreement.check(workloads, soon)
-            _print_agreement(results["agreement"])
+            results["agreement"] = agreements = agreement.check(workloads, soon)
+            _print_agreement(agreements)
         except TimeoutError:
             print("Skipped the check against the CPU, which ran out of time: use --check for it.")
     effort = episodes, precision, repeats, seconds
+    agents = {}
     if deadline is None:
-        results["agents"] = {}
         for work in workloads:
             print(f"Timing {work.agent}", file=sys.stderr)
-            results["agents"][work.agent] = timing.in_new_process(timing.measure, work, *effort)
-        _print_agents(results["agents"])
+            agents[work.agent] = call(timing.measure, work, *effort)
+        _print_agents(agents)
     else:
         try:
-            found = results["tuning"] = tuning.tune(workloads[0], *effort, machine, deadline)
+            trials = tuning.tune(workloads[0], *effort, machine, deadline)
         except TimeoutError:
             raise InputError(f"Not even the defaults were timed in time: {_SMALLER}.") from None
-        results["agents"] = {workloads[0].agent: found["trials"][0]["result"]}
-        _print_tuning(found)
-    table.write_text(json.dumps(results, indent=2) + "\n")
-    figure = benchmark_figure(results)
+        results["tuning"], agents[workloads[0].agent] = trials.record(), trials.timed[0][1]
+        _print_tuning(trials)
+    table.write_text(json.dumps(results | {"agents": agents}, indent=2) + "\n")
+    figure = benchmark_figure(agents, machine, precision)
     for path in figures:
         save_figure(figure, path)
     print(f"Wrote bench.json, bench.png and bench.pdf in {out}")
 
 
-def _speed(found: dict[str, Any]) -> list[str]:
-    median, least, most = (f"{rate:,.0f}" for rate in found["episodes_per_second"].values())
-    return [f"{found['runs']:,}", median, f"{least} to {most}"]
+def _speed(result: "Measurement") -> list[str]:
+    median, least, most = (f"{rate:,.0f}" for rate in result["episodes_per_second"].values())
+    return [f"{result['runs']:,}", median, f"{least} to {most}"]
 
 
-def _print_agents(agents: dict[str, dict[str, Any]]) -> None:
+def _print_agents(agents: dict[str, "Measurement"]) -> None:
     from jaxlinrl._base.host import format_bytes
 
     rows = [["agent", "model", "runs", "episodes/s", "range", "compile (s)", "peak memory"]]
-    for name, found in agents.items():
-        figures = f"{found['compile_seconds']:.1f}", format_bytes(found["peak_bytes"])
-        rows.append([name, found["sizes"], *_speed(found), *figures])
+    for name, result in agents.items():
+        figures = f"{result['compile_seconds']:.1f}", format_bytes(result["peak_bytes"])
+        rows.append([name, result["sizes"], *_speed(result), *figures])
     print_columns(rows, right=range(2, 7))
     _print_faults(agents)
 
 
-def _print_faults(measured: dict[str, dict[str, Any]]) -> None:
-    for name, found in measured.items():
-        if failed := found["runs"] - found["ok_runs"]:
-            note = f"Note: with {name}, {failed:,} runs are not ok ({found['why_not_ok']})."
+def _print_faults(measured: dict[str, "Measurement"]) -> None:
+    for name, result in measured.items():
+        if failed := result["runs"] - result["ok_runs"]:
+            note = f"Note: with {name}, {failed:,} runs are not ok ({result['why_not_ok']})."
             print(note, file=sys.stderr)
 
 
-def _print_tuning(tuning: dict[str, Any]) -> None:
+def _print_tuning(trials: "Trials") -> None:
     rows = [["setting", "runs", "episodes/s", "range", "runs ok", "mean regret"]]
-    for trial in tuning["trials"]:
-        found = trial["result"]
-        regret = "-" if found["mean_regret"] is None else f"{found['mean_regret']:.6g}"
-        rows.append([trial["name"], *_speed(found), f"{found['ok_runs']:,}", regret])
+    results = {candidate.name: result for candidate, result in trials.timed}
+    for name, result in results.items():
+        regret = "-" if result["mean_regret"] is None else f"{result['mean_regret']:.6g}"
+        rows.append([name, *_speed(result), f"{result['ok_runs']:,}", regret])
     print_columns(rows, right=range(1, 6))
-    _print_faults({trial["name"]: trial["result"] for trial in tuning["trials"]})
-    for name, reason in tuning["skipped"].items():
+    _print_faults(results)
+    for name, reason in trials.skipped.items():
         print(f"Skipped {name}: {reason}.")
-    best = tuning["best"]
-    print(f"Best: {best['name']}, at {tuning['gain']:.2f} times the speed of the defaults.")
-    for name, value in best["variables"].items():
+    print(f"Best: {trials.best.name}, at {trials.gain:.2f} times the speed of the defaults.")
+    for name, value in trials.best.variables.items():
         print(f"  export {name}={shlex.quote(value)}")
-    if width := best["batch_size"]:
+    if width := trials.best.batch_size:
         print(f"  Pass batch_size={width} to sweep(), or --batch-size {width} to jaxlinrl sweep.")
     print("Precision changes results, so it is yours to choose, with precision= or --precision.")
 
 
-def _print_agreement(agreement: dict[str, dict[str, Any]]) -> None:
-    for name, found in agreement.items():
-        verdict = "agrees" if found["agrees"] else "DISAGREES"
-        print(f"{name} {verdict} with the CPU: {found['equal_runs']} of {found['runs']} runs equal")
-    if not all(found["agrees"] for found in agreement.values()):
+def _print_agreement(agreements: dict[str, "Agreement"]) -> None:
+    for name, each in agreements.items():
+        verdict = "agrees" if each["agrees"] else "DISAGREES"
+        print(f"{name} {verdict} with the CPU: {each['equal_runs']} of {each['runs']} runs equal")
+    if not all(each["agrees"] for each in agreements.values()):
         sys.exit("Error: this device disagrees with the CPU. Set JAX_PLATFORMS=cpu for now.")

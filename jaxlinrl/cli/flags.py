@@ -1,44 +1,163 @@
-"""Laying the command line's agents and model over those of an experiment file."""
+"""Flags: declaring them, reading their values, and laying them over an experiment file."""
 
+import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-from jaxlinrl._base.errors import InputError, unknown
-from jaxlinrl.cli.options import parse_list, parse_options
-from jaxlinrl.config import experiment_files, lookup
-from jaxlinrl.config.experiment_files import Draft
-from jaxlinrl.config.sections import Section, agent_tables, model_tables
+import typer
+
+from jaxlinrl._base.errors import InputError, check_known, whole_number
+from jaxlinrl.config import Section
+
+if TYPE_CHECKING:
+    from jaxlinrl.config.experiment_files import Draft
 
 Tables = dict[str, list[Section]]
+"""Agents' tables, by label."""
+
+_DEFAULT_SWEEP = {
+    "zeta": [0, 0.05, 0.3],
+    "seeds": 32,
+    "episodes": 20_000,
+    "model": {"name": "UniSoftPair", "unisoft": False},
+    "agents": {
+        "Cert-LSVI-UCB": {"type": "CertLSVIUCB"},
+        "LSVI-UCB, anytime bonus": {"type": "LSVIUCB", "growing": True},
+        "LSVI-UCB, fixed bonus": {"type": "LSVIUCB"},
+    },
+}
+"""For a command that names no agent, model or file. Others take an experiment file's defaults."""
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def flag(metavar: str, text: str, *names: str) -> object:
+    """The declaration of a flag that takes a value."""
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def switch(name: str, text: str) -> object:
+    """That of a flag that takes none."""
+    return typer.Option(name, help=text)
+
+
+AgentFlag = Annotated[
+    list[str] | None,
+    flag("[LABEL=]TYPE", "An agent: a built-in type, or module:Class. Repeat for several."),
+]
+SetFlag = Annotated[
+    list[str] | None,
+    flag(
+        "[LABEL.]NAME=VALUES",
+        "A hyperparameter, of one agent or of all that have it. Several values (beta=0.1,1) "
+        "make a grid; zeta and 2*zeta follow ζ; theory=true takes the paper's constants.",
+        "--set",
+    ),
+]
+TuneFlag = Annotated[
+    list[str] | None,
+    flag(
+        "[LABEL.]NAME=LOW,HIGH",
+        "A range over which to tune a hyperparameter, on seeds that no sweep uses.",
+        "--tune",
+    ),
+]
+BudgetFlag = Annotated[int | None, flag("N", "Trials for each agent that is tuned. Default 256.")]
+ModelFlag = Annotated[
+    str | None,
+    flag("NAME", "A family, a .npz or CSV file, gym:ID or module:name. Default RandomLinear."),
+]
+OptionFlag = Annotated[
+    list[str] | None,
+    flag("KEY=VALUE", "An option of the model. Several numbers (dim=4,8) make a grid of models."),
+]
+ZetaFlag = Annotated[
+    str | None,
+    flag("LIST", "Values of ζ. Default 0,0.05,...,0.25 for RandomLinear, and otherwise 0."),
+]
+EpisodesFlag = Annotated[str | None, flag("K", "Episodes per run, such as 1e5. Default 2000.")]
+RootSeedFlag = Annotated[int | None, flag("N", "Gives independent runs. Default 0.")]
+PrecisionFlag = Annotated[str | None, flag("TYPE", "float64 (default) or float32.")]
+OverwriteFlag = Annotated[bool, switch("--overwrite", "Replace what other work left in --out.")]
+ResultsArgument = Annotated[Path, typer.Argument(help="A results.nc, or its folder.")]
+
+
+def parse_value(text: str) -> object:
+    """A number, `true`, `false`, `none` or a `[list]`. objectthing else stays text.
+
+    >>> [parse_value(text) for text in ("3", "1e-2", "False", "[1, 2]", "8x8")]
+    [3, 0.01, False, [1, 2], '8x8']
+    """
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        return parse_list(text[1:-1])
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def parse_list(text: str) -> list[object]:
+    """The values between the commas that lie outside brackets."""
+    return [parse_value(item) for item in re.split(r",(?![^\[]*\])", text) if item.strip()]
+
+
+def parse_overrides(**typed: object) -> dict[str, object]:
+    """An experiment's top-level keys, from the flags of the same names that were given."""
+    given = {name: value for name, value in typed.items() if value is not None}
+    for name in given.keys() & {"zeta", "at", "probe"}:
+        given[name] = parse_list(str(given[name]))
+    for name in given.keys() & {"seeds", "episodes"}:
+        given[name] = whole_number(name, parse_value(str(given[name])))
+    return given
+
+
+def parse_options(items: list[str] | None) -> dict[str, object]:
+    """`key=value` items as a dict.
+
+    >>> parse_options(["gap=0.3", "misspecify=rewards"])
+    {'gap': 0.3, 'misspecify': 'rewards'}
+    """
+    options = {}
+    for item in items or []:
+        key, _, value = item.partition("=")
+        if not (key.strip() and value.strip()):
+            raise InputError(f"Write {item!r} as key=value, such as gap=0.3.")
+        options[key.strip()] = parse_value(value)
+    return options
 
 
 def draft_of(
     file: Path | None,
-    overrides: dict[str, Any],
-    *,
+    overrides: dict[str, object],
     agents: list[str] | None = None,
     settings: list[str] | None = None,
     ranges: list[str] | None = None,
     model: str | None = None,
     options: list[str] | None = None,
     budget: int | None = None,
-) -> Draft:
+) -> "Draft":
     """The experiment of a file and the flags that override it."""
-    if file is not None and experiment_files.is_results(file):
-        if agents or settings or ranges or model or options:
+    from jaxlinrl.config import experiment_files as files
+
+    chosen = agents or settings or ranges or model or options
+    if file is None and not chosen:
+        return files.read_draft(_DEFAULT_SWEEP, **overrides)
+    if file is not None and files.is_results(file):
+        if chosen:
             raise InputError(
                 f"The agents and model of {file} are fixed: leave out --agent, --set, --tune, "
                 "--model and --option, or write an experiment file."
             )
-        return experiment_files.read_draft(file, **overrides)
-    table, near = (experiment_files.read_table(file), file.parent) if file else ({}, Path())
-    table |= {name: value for name, value in overrides.items() if value is not None}
-    models = {"": {"name": model}} if model else model_tables(table)
+        return files.read_draft(file, **overrides)
+    table, near = (files.read_table(file), file.parent) if file else ({}, Path())
+    table |= overrides
+    models = {"": {"name": model}} if model else files.model_tables(table)
     for each in models.values():
-        each |= _options(options, each["name"], near)
-    table = experiment_files.with_models(table, models)
-    tables = agent_tables(table)
+        each |= _model_options(options, each["name"], near)
+    table = files.with_models(table, models)
+    tables = files.agent_tables(table)
     tables = table["agents"] = _choose(agents, tables) if agents else tables
     set_values(tables, settings, near)
     for item in ranges or []:
@@ -46,7 +165,7 @@ def draft_of(
             own.pop(name, None)
             if isinstance(own.setdefault("tune", {}), dict):
                 own["tune"] = own["tune"] | {name: values}
-    draft = experiment_files.resolve(table, near)
+    draft = files.resolve(table, near)
     return draft if budget is None else draft._replace(tuning=draft.tuning | {"budget": budget})
 
 
@@ -59,12 +178,14 @@ def set_values(tables: Tables, settings: list[str] | None, near: Path) -> None:
                 own["tune"] = {key: ends for key, ends in own["tune"].items() if key != name}
 
 
-def _options(items: list[str] | None, model: str, near: Path) -> Section:
+def _model_options(items: list[str] | None, model: str, near: Path) -> dict[str, object]:
     """Those of `--option`. Where one takes a number, several make a grid."""
+    from jaxlinrl.config.lookup import numeric_options
+
     options = parse_options(items)
-    for name in options.keys() & {*lookup.numeric_options(model, near)} if options else ():
-        if isinstance(options[name], str) and "," in options[name]:
-            options[name] = parse_list(options[name])
+    for name, value in options.items():
+        if isinstance(value, str) and "," in value and name in numeric_options(model, near):
+            options[name] = parse_list(value)
     return options
 
 
@@ -82,17 +203,18 @@ def _choose(items: list[str], known: Tables) -> Tables:
 
 def _targets(
     flag: str, item: str, tables: Tables, near: Path
-) -> Iterator[tuple[Section, str, list]]:
+) -> Iterator[tuple[Section, str, list[object]]]:
     """The tables that `[LABEL.]PARAMETER=VALUES` is for: one agent's, or all with the parameter."""
+    from jaxlinrl.config.lookup import accepted_keys, find_agent_class
+
     target, _, text = item.rpartition("=")
     label, _, name = target.rpartition(".")
     name, values = name.strip(), parse_list(text)
     if not name or not values:
         raise InputError(f"Write {flag} {item!r} as PARAMETER=VALUES, such as beta=0.1,1.")
-    if label and label not in tables:
-        raise unknown("agent", label, tables)
-    asked = [own for each in ([label] if label else tables) for own in tables[each]]
-    keys = [lookup.accepted_keys(lookup.find_agent_class(own["type"], near)) for own in asked]
-    if not any(name in each for each in keys):
-        raise unknown("parameter", name, (key for each in keys for key in each))
+    labels = [label] if label else list(tables)
+    check_known("agent", labels, tables)
+    asked = [own for each in labels for own in tables[each]]
+    keys = [accepted_keys(find_agent_class(own["type"], near)) for own in asked]
+    check_known("parameter", [name], [key for each in keys for key in each])
     yield from ((own, name, values) for own, each in zip(asked, keys, strict=True) if name in each)

@@ -1,39 +1,32 @@
 """`jaxlinrl inspect`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxlinrl._base.errors import InputError, whole_number
-from jaxlinrl.cli.options import parse_options, parse_value
+from jaxlinrl.cli.flags import flag, parse_options, parse_value
+
+if TYPE_CHECKING:
+    from jaxlinrl.envs import MDP
 
 
 def inspect(
     model: Annotated[
         str, typer.Argument(help="A family, a .npz or CSV file, gym:ID or module:name.")
     ] = "RandomLinear",
-    option: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="An option of the model. Repeat for several."),
-    ] = None,
-    zeta: Annotated[float, typer.Option(help="The ζ at which to draw or perturb the model.")] = 0.0,
-    seed: Annotated[int, typer.Option(help="Draw the model that this seed of a sweep gets.")] = 0,
-    root_seed: Annotated[int, typer.Option(help="That sweep's root seed.")] = 0,
-    episodes: Annotated[str, typer.Option(metavar="K", help="The K of the regret rates.")] = "2000",
+    option: Annotated[list[str] | None, flag("KEY=VALUE", "An option of the model.")] = None,
+    zeta: Annotated[float, flag("Z", "The ζ at which to draw or perturb the model.")] = 0.0,
+    seed: Annotated[int, flag("N", "Draw the model that this seed of a sweep gets.")] = 0,
+    root_seed: Annotated[int, flag("N", "That sweep's root seed.")] = 0,
+    episodes: Annotated[str, flag("K", "The K of the regret rates.")] = "2000",
     policy: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="CSV", help="A policy to test: state, action and perhaps stage."),
+        list[Path] | None, flag("CSV", "A policy to test: state, action and perhaps stage.")
     ] = None,
-    value_bound: Annotated[
-        float | None, typer.Option(metavar="D", help="The bound on values. Default H.")
-    ] = None,
-    seconds: Annotated[
-        float, typer.Option(help="Time allowed. What does not fit is bounded, or skipped.")
-    ] = 20.0,
-    save: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Also write the model to a new file.")
-    ] = None,
+    value_bound: Annotated[float | None, flag("D", "The bound on values. Default H.")] = None,
+    seconds: Annotated[float, flag("S", "Time allowed. The rest is bounded, or skipped.")] = 20.0,
+    save: Annotated[Path | None, flag("FILE.npz", "Also write the model to a new file.")] = None,
 ) -> None:
     """Say what kind of problem a model is: its gap, its ζ, and which guarantees apply."""
     import jax
@@ -47,17 +40,18 @@ def inspect(
     if save is not None and save.exists():
         raise InputError(f"{save} exists already: choose another name, or delete it.")
     with jax.enable_x64(True):
-        mdp, origin = _draw(model, parse_options(option), zeta, seed, root_seed)
+        mdp, origin = _draw(model, option, zeta, seed, root_seed)
     policies = {str(path): read_policy(path, mdp) for path in policy or []}
-    print(
-        origin, analysis.describe(mdp, budget, policies, value_bound, seconds=seconds), sep="\n\n"
-    )
+    description = analysis.describe(mdp, budget, policies, value_bound, seconds=seconds)
+    print(origin, description, sep="\n\n")
     if save is not None:
         envs.save_model(mdp, save)
         print(f"\nSaved the model as {save}.")
 
 
-def _draw(name: str, options: dict[str, Any], zeta: float, seed: int, root_seed: int) -> tuple:
+def _draw(
+    name: str, options: list[str] | None, zeta: float, seed: int, root_seed: int
+) -> tuple["MDP", str]:
     """The model that a sweep would run, and a line that says which it is."""
     from jaxlinrl import envs
     from jaxlinrl.config import lookup
@@ -65,12 +59,12 @@ def _draw(name: str, options: dict[str, Any], zeta: float, seed: int, root_seed:
     from jaxlinrl.sweeps import run_keys
 
     check_zeta(zeta)
-    found = lookup.find_model(name, options, Path())
-    if isinstance(found, envs.Simulator):
-        check_model(found)  # type: ignore[arg-type]
-    if isinstance(found, envs.MDP) and zeta == 0:
-        return found, name
-    family = envs.Perturbed(found) if isinstance(found, envs.MDP) else found
+    model = lookup.find_model(name, parse_options(options), Path())
+    if isinstance(model, envs.Simulator):
+        check_model(model)  # type: ignore[arg-type]
+    if isinstance(model, envs.MDP) and zeta == 0:
+        return model, name
+    family = envs.Perturbed(model) if isinstance(model, envs.MDP) else model
     if not callable(family):
         raise InputError(f"{name} must be an MDP or a family (key, zeta) -> MDP, not {family!r}.")
     mdp = family(run_keys(root_seed, seed)[0], zeta)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from typing import Annotated
 
 import typer
@@ -9,44 +10,42 @@ import typer
 from jaxlinrl._base.errors import unknown
 from jaxlinrl.cli.outputs import print_columns
 
+# The sections of a docstring that the table of parameters replaces, or that only Python can use.
+_FOR_PYTHON = r"(?m)^(Args|Attributes|Examples):\n(( .*)?(\n|$))*"
+
 
 def listing(
-    name: Annotated[
-        str | None,
-        typer.Argument(help="Show only this agent or family, with its full description."),
-    ] = None,
+    name: Annotated[str | None, typer.Argument(help="An agent or family to show in full.")] = None,
 ) -> None:
     """Show the agents, the families of models, and their parameters."""
+    from jaxlinrl._base.parameters import named
     from jaxlinrl.agents import BUILT_IN
-    from jaxlinrl.config.catalog import ALL_FAMILIES, ModelOptions
-    from jaxlinrl.config.simulator_options import DatasetOptions, GymnaxOptions
-    from jaxlinrl.envs import LinearSpace
+    from jaxlinrl.config import catalog
 
     if name is not None:
-        classes: dict[str, type] = {**BUILT_IN, **ALL_FAMILIES, "LinearSpace": LinearSpace}
-        found = [cls for known, cls in classes.items() if known.lower() == name.lower()]
-        if not found:
+        classes: dict[str, type] = {**BUILT_IN, **catalog.ALL_FAMILIES, **catalog.SPACES}
+        if (cls := named(classes, name)) is None:
             raise unknown("agent or family", name, classes)
-        _show(found[0], whole=True)
+        _show(cls, whole=True)
         return
-    print("AGENTS  (--agent TYPE --set NAME=VALUES)\n")
-    for agent in BUILT_IN.values():
-        _show(agent)
-    print("FAMILIES  (--model NAME --option KEY=VALUE)\n")
-    for family in ALL_FAMILIES.values():
-        _show(family)
-    print("SPACES TO SEARCH  (--space NAME --option KEY=VALUE)\n")
-    _show(LinearSpace)
+    for heading, kinds in (
+        ("AGENTS  (--agent TYPE --set NAME=VALUES)", BUILT_IN),
+        ("FAMILIES  (--model NAME --option KEY=VALUE)", catalog.ALL_FAMILIES),
+        ("SPACES TO SEARCH  (--space NAME --option KEY=VALUE)", catalog.SPACES),
+    ):
+        print(f"{heading}\n")
+        for cls in kinds.values():
+            _show(cls)
     print("YOUR OWN MODELS  (--model FILE.csv, FILE.npz or gym:ID --option KEY=VALUE)\n")
-    print_columns(_parameters(ModelOptions), indent="  ")
+    print_columns(_parameters(catalog.ModelOptions), indent="  ")
     print("\nDATA SETS  (--model FILE.csv --option label=COLUMN --option KEY=VALUE)\n")
-    print_columns(_parameters(DatasetOptions), indent="  ")
+    print_columns(_parameters(catalog.DatasetOptions), indent="  ")
     print("\nGYMNAX  (--model gymnax:ID --option KEY=VALUE)\n")
-    print_columns(_parameters(GymnaxOptions), indent="  ")
+    print_columns(_parameters(catalog.GymnaxOptions), indent="  ")
 
 
 def _show(cls: type, whole: bool = False) -> None:
-    text = (inspect.getdoc(cls) or "").split(">>>")[0].strip()
+    text = re.sub(_FOR_PYTHON, "", inspect.getdoc(cls) or "").strip()
     print(f"{cls.__name__}: {text if whole else text.splitlines()[0]}" + "\n" * whole)
     rows = _parameters(cls)
     if hasattr(cls, "theory"):

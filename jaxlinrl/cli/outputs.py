@@ -1,9 +1,22 @@
-"""What a finished sweep prints, and writes beside its results."""
+"""What commands show: progress, columns of text, and the reports of a finished sweep."""
 
+import contextlib
+import math
 import sys
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+import typer
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from xarray import Dataset
+
+_LINE_SECONDS = 2.0
+# Lines thin out to this share of the time so far, up to one a minute, to keep logs short.
+_LINE_SHARE = 0.05
 _HEADINGS = {
     "exact": ("Regret", ""),
     "sampled": ("Total sampled regret", ", against the stated optimum"),
@@ -11,7 +24,68 @@ _HEADINGS = {
 }
 
 
-def write_reports(data: Any, folder: Path) -> None:
+@contextlib.contextmanager
+def showing_progress(
+    title: str = "Simulating", unit: str = "episodes"
+) -> Iterator[Callable[[int, int], None]]:
+    """A function to pass as `progress`: a bar on a terminal, and plain lines in a log."""
+    if not sys.stderr.isatty():
+        yield _lines(title, unit)
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _lines(title: str, unit: str) -> Callable[[int, int], None]:
+    began, last_time, last_done = time.monotonic(), -math.inf, -1
+
+    def show(done: int, total: int) -> None:
+        nonlocal last_time, last_done
+        elapsed = time.monotonic() - began
+        pause = min(max(_LINE_SECONDS, _LINE_SHARE * elapsed), 60)
+        if done != last_done and (done == total or elapsed >= last_time + pause):
+            last_time, last_done = elapsed, done
+            share = done / total if total else 1
+            line = f"{title}: {share:.1%} ({done:,} of {total:,} {unit}, {elapsed:.0f} s)"
+            print(line, file=sys.stderr, flush=True)
+
+    return show
+
+
+@contextlib.contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    """End an interrupted command with status 130, and say how it goes on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Stopped. What was done is in {folder}: the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def print_columns(rows: list[list[str]], right: range = range(0), indent: str = "") -> None:
+    """Print aligned columns, with those in `right` flush right. Nothing is read as markup."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        pads = enumerate(" " * (widths[n] - cell_len(cell)) for n, cell in enumerate(row))
+        cells = (pad + row[n] if n in right else row[n] + pad for n, pad in pads)
+        print(indent + "  ".join(cells).rstrip())
+
+
+def with_reasons(rows: list[list[str]], table: "DataFrame") -> list[list[str]]:
+    """A header and the rows of `table`, with its `why_not_ok` last if any run is not ok."""
+    if not any(table["why_not_ok"]):
+        return rows
+    return [[*row, why] for row, why in zip(rows, ["why", *table["why_not_ok"]], strict=True)]
+
+
+def write_reports(data: "Dataset", folder: Path) -> None:
     """Print final regret or returns, and write `summary.csv`, `regret.png` and `regret.pdf`."""
     from jaxlinrl import report
     from jaxlinrl.report import quantities
@@ -31,25 +105,7 @@ def write_reports(data: Any, folder: Path) -> None:
     print(f"Wrote {', '.join((RESULTS, *REPORTS))} in {folder}")
 
 
-def print_columns(rows: list[list[str]], right: range = range(0), indent: str = "") -> None:
-    """Print aligned columns, with those in `right` flush right. Nothing is read as markup."""
-    from rich.cells import cell_len
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        pads = enumerate(" " * (widths[n] - cell_len(cell)) for n, cell in enumerate(row))
-        cells = (pad + row[n] if n in right else row[n] + pad for n, pad in pads)
-        print(indent + "  ".join(cells).rstrip())
-
-
-def with_reasons(rows: list[list[str]], table: Any) -> list[list[str]]:
-    """A header and the rows of `table`, with its `why_not_ok` last if any run is not ok."""
-    if not any(table["why_not_ok"]):
-        return rows
-    return [[*row, why] for row, why in zip(rows, ["why", *table["why_not_ok"]], strict=True)]
-
-
-def _print_summary(table: Any) -> None:
+def _print_summary(table: "DataFrame") -> None:
     from jaxlinrl.report.tables import number, with_interval
 
     labels = list(table.filter(["model", "agent"]))

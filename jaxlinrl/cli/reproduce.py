@@ -1,7 +1,6 @@
 """`jaxlinrl reproduce`."""
 
 import functools
-import sys
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,8 @@ from typing import Annotated
 import typer
 
 from jaxlinrl._base.errors import unknown
-from jaxlinrl.cli.progress import showing_progress
+from jaxlinrl.cli.flags import flag, switch
+from jaxlinrl.cli.outputs import resumable, showing_progress
 
 
 def reproduce(
@@ -19,18 +19,11 @@ def reproduce(
             metavar="[NAME]...",
             help="poster, constant-regret, gap-map, certificate, eleanor, linucb, ranking, "
             "worst-case, mirror or dimension, or its number from 1 to 10. Default: all.",
-            show_default=False,
         ),
     ] = None,
-    full: Annotated[
-        bool, typer.Option("--full/--quick", help="The size. The docs show the full one.")
-    ] = False,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Results go to DIR/SIZE/NAME.")] = Path(
-        "reproduced"
-    ),
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Compute afresh what the folder already holds.")
-    ] = False,
+    full: Annotated[bool, switch("--full/--quick", "The size. The docs show the full.")] = False,
+    out: Annotated[Path, flag("DIR", "Results go to DIR/SIZE/NAME.")] = Path("reproduced"),
+    overwrite: Annotated[bool, switch("--overwrite", "Compute afresh what --out holds.")] = False,
 ) -> None:
     """Test the papers' claims; write a figure and verdicts for each experiment.
 
@@ -55,11 +48,8 @@ def reproduce(
         check_needs(study, out / size / study.name, overwrite)
     for study in studies.values():
         folder = out / size / study.name
-        try:
+        with resumable(out):
             results = run_sweeps(study, full, folder, overwrite, showing_progress)
-        except KeyboardInterrupt:
-            print(f"Stopped. Finished work is in {out}: run again to resume.", file=sys.stderr)
-            raise typer.Exit(130) from None
         verdicts = write_findings(study, results, folder)
         print(f"{study.name} ({size} size): {study.question}")
         for claim, _, verdict, evidence in verdicts.itertuples(index=False):

@@ -1,16 +1,18 @@
 """`jaxlinrl search`."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxlinrl.cli import declarations as shared
-from jaxlinrl.cli.declarations import flag
-from jaxlinrl.cli.options import parse_options, parse_value
-from jaxlinrl.cli.outputs import print_columns, with_reasons
-from jaxlinrl.cli.progress import showing_progress
+from jaxlinrl.cli import flags
+from jaxlinrl.cli.flags import flag
+from jaxlinrl.cli.outputs import print_columns, resumable, showing_progress, with_reasons
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from jaxlinrl.searching.found import Found
 
 
 def search(
@@ -20,30 +22,22 @@ def search(
     versus: Annotated[str | None, flag("TYPE", "An agent whose regret is subtracted.")] = None,
     settings: Annotated[
         list[str] | None,
-        flag(
-            "[agent.|versus.]NAME=VALUE",
-            "A hyperparameter of one of the two, or of each that has it.",
-            "--set",
-        ),
+        flag("[agent.|versus.]NAME=VALUE", "A hyperparameter of one, or all with it.", "--set"),
     ] = None,
-    space: Annotated[
-        str, flag("NAME", "LinearSpace (default), module:name, or a model to perturb.")
-    ] = "LinearSpace",
+    space: Annotated[str, flag("NAME", "A space, module:name, or a model.")] = "LinearSpace",
     option: Annotated[list[str] | None, flag("KEY=VALUE", "An option of the space.")] = None,
-    zeta: Annotated[float, flag("Z", "The most misspecification. Default 0.25.")] = 0.25,
-    episodes: shared.EpisodesFlag = None,
+    zeta: Annotated[float, flag("Z", "The most misspecification.")] = 0.25,
+    episodes: flags.EpisodesFlag = None,
     generations: Annotated[int | None, flag("N", "Populations to play. Default 300.")] = None,
     population: Annotated[int | None, flag("N", "Models in each. Default 96.")] = None,
     seeds: Annotated[int | None, flag("N", "Fresh seeds for the finding. Default 256.")] = None,
-    root_seed: shared.RootSeedFlag = None,
-    precision: shared.PrecisionFlag = None,
+    root_seed: flags.RootSeedFlag = None,
+    precision: flags.PrecisionFlag = None,
     survival: Annotated[
         bool, typer.Option(help="Try other constants, a longer run and retuned agents.")
     ] = True,
-    out: Annotated[Path, flag("DIR", "Folder for the finding. Default found.")] = Path("found"),
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace what another search left in the folder.")
-    ] = False,
+    out: Annotated[Path, flag("DIR", "Folder for the finding.")] = Path("found"),
+    overwrite: flags.OverwriteFlag = False,
 ) -> None:
     """Find the model on which an agent has the most regret, or the most beyond another's.
 
@@ -51,65 +45,59 @@ def search(
     same command resumes a search that was stopped.
     """
     from jaxlinrl import searching
-    from jaxlinrl.cli.flags import set_values
     from jaxlinrl.config.searches import find_space, one_agent
     from jaxlinrl.searching.population import read_space
 
-    tables: dict[str, list[dict[str, Any]]] = {"agent": [{"type": agent}]}
+    tables: flags.Tables = {"agent": [{"type": agent}]}
     if agent is None:
         tables["agent"] = [{"type": "CertLSVIUCB", "certify": False}]
         versus = versus or "CertLSVIUCB"
     tables |= {"versus": [{"type": versus}]} if versus else {}
-    set_values(tables, settings, Path())
-    length = parse_value(episodes or "2000")
-    models = read_space(find_space(space, parse_options(option), root_seed or 0))
-    given = {label: one_agent(label, table, models, length) for label, (table,) in tables.items()}
+    flags.set_values(tables, settings, Path())
+    length = flags.parse_value(episodes or "2000")
+    models = read_space(find_space(space, flags.parse_options(option), root_seed or 0))
+    given: dict[str, Any] = {"zeta": zeta, "episodes": length, "out": out, "overwrite": overwrite}
+    given |= {label: one_agent(label, table, models, length) for label, (table,) in tables.items()}
     given |= {"generations": generations, "population": population, "seeds": seeds}
-    given |= {"root_seed": root_seed, "precision": precision, "zeta": zeta, "episodes": length}
+    given |= {"root_seed": root_seed, "precision": precision}
     given = {name: value for name, value in given.items() if value is not None}
-    try:
+    with resumable(out):
         with showing_progress("Searching") as progress:
-            found = searching.search(
-                space=models, out=out, overwrite=overwrite, progress=progress, **given
-            )
-        _report(found, out, survival)
-    except KeyboardInterrupt:
-        print(f"Stopped. What was done is in {out}: the same command resumes.", file=sys.stderr)
-        raise typer.Exit(130) from None
+            finding = searching.search(space=models, progress=progress, **given)
+        _report(finding, out, survival)
 
 
-def _report(found: Any, folder: Path, survival: bool) -> None:
+def _report(finding: "Found", folder: Path, survival: bool) -> None:
     from jaxlinrl import report
     from jaxlinrl.report.figures import panels
     from jaxlinrl.report.style import finish
     from jaxlinrl.searching.journal import FIGURES, SURVIVAL
 
-    print(*(f"{name}: {agent}" for name, agent in found.agents.items()), "", found, sep="\n")
+    print(*(f"{name}: {agent}" for name, agent in finding.agents.items()), "", finding, sep="\n")
     figure, (climb, fresh) = panels(2, 2, (3.8, 2.8))
-    climb.plot(range(1, len(found.scores) + 1), found.scores)
-    words = "excess regret" if "versus" in found.agents else "regret"
+    climb.plot(range(1, len(finding.scores) + 1), finding.scores)
+    words = "excess regret" if "versus" in finding.agents else "regret"
     finish(climb, "generation", f"median {words}", legend=False).set_title("the search")
-    report.plot_regret(found.data, fresh).set_title("the model found, on fresh seeds")
+    report.plot_regret(finding.data, fresh).set_title("the model found, on fresh seeds")
     for name in FIGURES:
         report.save_figure(figure, folder / name)
     if survival:
         with showing_progress("Other conditions", "steps") as progress:
-            table = found.survival(progress)
+            table = finding.survival(progress)
         report.write_table(table, folder / SURVIVAL)
         _print_survival(table)
     names = ("model.npz", "results.nc", *[SURVIVAL] * survival, *FIGURES)
     print(f"\nWrote {', '.join(names)} in {folder}")
 
 
-def _print_survival(table: Any) -> None:
+def _print_survival(table: "DataFrame") -> None:
     from jaxlinrl.report.tables import number, with_interval
 
     means, last = (["agent", "versus"], "excess") if "versus" in table else ([], "agent")
     rows = [["condition", *means, f"{last} [95% interval]", "not ok"]]
     for row in table.to_dict("records"):
         interval = with_interval(row[last], row[f"{last}_low"], row[f"{last}_high"])
-        rows.append(
-            [row["condition"], *(number(row[x]) for x in means), interval, f"{row['not_ok']:,}"]
-        )
+        shown = [number(row[name]) for name in means]
+        rows.append([row["condition"], *shown, interval, f"{row['not_ok']:,}"])
     print("\nMean regret under other conditions")
     print_columns(with_reasons(rows, table), right=range(1, len(rows[0])), indent="  ")

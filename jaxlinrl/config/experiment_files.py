@@ -1,35 +1,35 @@
 """Experiment files: TOML, read into the arguments of `sweep` and the ranges to tune first."""
 
+import difflib
 import functools
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 from jaxlinrl import envs
-from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.errors import InputError, check_known, unknown, whole_number
 from jaxlinrl._base.parameters import named
-from jaxlinrl.config import lookup
-from jaxlinrl.config.catalog import FAMILIES
+from jaxlinrl.config import Section, lookup
+from jaxlinrl.config.catalog import FAMILIES, ModelOrFamily
 from jaxlinrl.config.rerun import recorded_arguments
-from jaxlinrl.config.sections import (
-    WATCHING,
-    Section,
-    agent_tables,
-    check_keys,
-    check_placement,
-    model_tables,
-)
 from jaxlinrl.sweeps.entry import sweep
 from jaxlinrl.sweeps.spec.experiment import ARGUMENTS, read_zetas
-from jaxlinrl.sweeps.spec.models import SIZES, Models
+from jaxlinrl.sweeps.spec.models import Models
 from jaxlinrl.sweeps.spec.settings import Grid, expand_models
 
 POSTER_ZETAS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
+POSTER_AGENTS: dict[str, Section] = {
+    "Cert-LSVI-UCB": {"type": "CertLSVIUCB"},
+    "no certificate": {"type": "CertLSVIUCB", "certify": False},
+    "no rounding": {"type": "CertLSVIUCB", "rounding": False},
+}
 
+_WATCHING = ("probe", "switches")
+_KEYS = ("model", "models", "agents", *ARGUMENTS, *_WATCHING, "tuning")
 _TUNING = ("budget", "seeds")
 
 
@@ -44,21 +44,21 @@ class Draft(NamedTuple):
     """The options of `tune`."""
 
 
-def read_draft(source: str | os.PathLike | Mapping, **overrides: Any) -> Draft:
+def read_draft(source: str | os.PathLike[str] | Mapping[str, object], **overrides: object) -> Draft:
     """`read_experiment`, before any tuning."""
     overrides = {name: value for name, value in overrides.items() if value is not None}
-    check_keys(overrides)
+    check_known("key", overrides, _KEYS)
     if isinstance(source, Mapping):
-        return resolve(overridden(source, overrides), Path())
+        return resolve(_overridden(source, overrides), Path())
     path = Path(source)
     if not is_results(path):
-        return resolve(overridden(read_table(path), overrides), path.parent)
+        return resolve(_overridden(read_table(path), overrides), path.parent)
     if overrides.keys() & {"agents", "model", "models", "tuning"}:
         raise InputError(f"The agents and model of {path} are fixed: write an experiment file.")
     return Draft(recorded_arguments(path) | overrides | _watching(overrides, path.parent), {}, {})
 
 
-def overridden(table: Mapping[str, Any], changes: Mapping[str, Any]) -> Section:
+def _overridden(table: Mapping[str, object], changes: Mapping[str, object]) -> Section:
     """The table with other values. Either of `model` and `models` replaces both."""
     gone = {"model", "models"} if changes.keys() & {"model", "models"} else set()
     return {key: value for key, value in table.items() if key not in gone} | dict(changes)
@@ -69,7 +69,7 @@ def is_results(path: Path) -> bool:
     return path.suffix.lower() == ".nc"
 
 
-def read_table(path: Path) -> dict[str, Any]:
+def read_table(path: Path) -> Section:
     """An experiment file's contents, with the model's files found from the file's folder."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -79,7 +79,7 @@ def read_table(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     if not table:
         raise InputError(f"{path} sets nothing: check that it was saved, or leave it out.")
-    check_keys(table)
+    check_known("key", table, _KEYS)
     models = {
         label: {k: str(path.parent / v) if _is_file(path.parent, v) else v for k, v in each.items()}
         for label, each in model_tables(table).items()
@@ -87,18 +87,71 @@ def read_table(path: Path) -> dict[str, Any]:
     return with_models(table, models)
 
 
-def with_models(table: Mapping[str, Any], models: dict[str, Section]) -> Section:
+def with_models(table: Section, models: dict[str, Section]) -> Section:
     """The table, with these of `model_tables` for its own."""
-    return overridden(table, {"model": models[""]} if "" in models else {"models": models})
+    return _overridden(table, {"model": models[""]} if "" in models else {"models": models})
 
 
-def _is_file(folder: Path, value: Any) -> bool:
+def _is_file(folder: Path, value: object) -> bool:
     return isinstance(value, str) and "." in value and os.path.isfile(folder / value)
 
 
-def resolve(table: Mapping[str, Any], near: Path) -> Draft:
+def model_tables(table: Section) -> dict[str, Section]:
+    """An experiment's `[models.NAME]`, or its `[model]` under the empty name. Each has `name`."""
+    if "models" not in table:
+        return {"": _model_table("model", table.get("model", {}), "RandomLinear")}
+    models = table["models"]
+    if "model" in table:
+        raise InputError("There is both a [model] and [models.NAME]: keep one kind.")
+    if not isinstance(models, Mapping) or not models or "" in models:
+        raise InputError("models must be tables, one for each: [models.LABEL], then its name.")
+    if "name" in models and isinstance(models["name"], str):
+        raise InputError("[models] needs a label for each, as [models.LABEL]. Or write [model].")
+    return {label: _model_table(f"models.{label}", each, label) for label, each in models.items()}
+
+
+def _model_table(where: str, model: object, default: str) -> Section:
+    model = {"name": model} if isinstance(model, str) else model
+    if not isinstance(model, Mapping) or not isinstance(model.get("name", ""), str):
+        raise InputError(
+            f'{where} must be a table with a name, like name = "RiverSwim": {model!r}.'
+        )
+    _check_spelling("name", model)
+    return {"name": default, **model}
+
+
+def agent_tables(table: Section) -> dict[str, list[Section]]:
+    """An experiment's `[agents.NAME]` or `[[agents.NAME]]` tables, each with its `type`."""
+    agents = table.get("agents", POSTER_AGENTS)
+    if not isinstance(agents, Mapping) or not agents:
+        raise InputError("agents must be tables, one for each: [agents.NAME], then its type.")
+    tables: dict[str, list[Section]] = {}
+    for name, entry in agents.items():
+        for values in entry if isinstance(entry, list) and entry else [entry]:
+            if not isinstance(values, Mapping):
+                raise InputError(f"agents.{name} must be a table, headed [agents.NAME]: {entry!r}.")
+            _check_placement(f"agents.{name}", values.keys() - {*_WATCHING})
+            _check_spelling("type", values)
+            tables.setdefault(name, []).append({"type": name, **values})
+    return tables
+
+
+def _check_spelling(key: str, values: Mapping[str, object]) -> None:
+    """Catch a slip in a key that has a default, which would be blamed on the default."""
+    slips = [x for x in values if difflib.get_close_matches(x.lower(), [key], cutoff=0.75)]
+    if slips and key not in values:
+        raise InputError(f"Unknown key {slips[0]!r}. Did you mean {key!r}?")
+
+
+def _check_placement(table: str, keys: Iterable[str]) -> None:
+    """Refuse top-level keys among those of a table."""
+    if top := {*keys} & {*ARGUMENTS, *_WATCHING}:
+        raise InputError(f"{min(top)} is inside [{table}]: move it above the file's first [table].")
+
+
+def resolve(table: Section, near: Path) -> Draft:
     """What an experiment's contents name. Users' modules may lie in `near`."""
-    check_keys(table)
+    check_known("key", table, _KEYS)
     arguments = {name: table.get(name, (sweep.__kwdefaults__ or {})[name]) for name in ARGUMENTS}
     tables = model_tables(table).items()
     models = {label: _model(label, each, arguments["zeta"], near) for label, each in tables}
@@ -108,9 +161,9 @@ def resolve(table: Mapping[str, Any], near: Path) -> Draft:
         arguments["zeta"] = list(POSTER_ZETAS)
 
     @functools.cache
-    def sizes() -> dict[str, float]:
+    def sizes() -> lookup.Sizes:
         with jax.enable_x64(arguments["precision"] != "float32"):
-            first, *others = (sizes_of(Models(each, 0).sample(0.0)) for each in every)
+            first, *others = (lookup.sizes_of(Models(each, 0).sample(0.0)) for each in every)
         if any(each[n] != first[n] for each in others for n in first.keys() - {"states"}):
             raise InputError(
                 "theory = true depends on the model's sizes and noise, which vary here: "
@@ -131,59 +184,54 @@ def resolve(table: Mapping[str, Any], near: Path) -> Draft:
     return Draft(arguments, ranges, _tuning(table.get("tuning", {})))
 
 
-def sizes_of(mdp: Any) -> dict[str, float]:
-    """What an agent's `theory` may need to know of a model."""
-    return {name: getattr(mdp, name) for name in SIZES} | {"reward_noise": mdp.noise_scale}
-
-
-def _settings(name: str, values: Section, sizes: Callable, near: Path) -> tuple[Grid, Section]:
+def _settings(
+    name: str, values: Section, sizes: Callable[[], lookup.Sizes], near: Path
+) -> tuple[Grid, Section]:
     """The settings of one table, and its ranges."""
     cls = lookup.find_agent_class(values.pop("type"), near)
     own = lookup.accepted_keys(cls)
-    check_placement(f"agents.{name}", values.keys() - own)
+    _check_placement(f"agents.{name}", values.keys() - own)
     ranges = {} if "tune" in own else values.pop("tune", {})
     if not isinstance(ranges, Mapping):
         raise InputError(f"tune must be ranges, like tune.beta = [0.01, 10], not {ranges!r}.")
-    check_placement(f"agents.{name}.tune", ranges.keys() - own)
-    for key in ranges.keys() & values.keys():
-        raise InputError(f"{key} has both a value and a range to tune: leave one out.")
+    _check_placement(f"agents.{name}.tune", ranges.keys() - own)
+    if both := ranges.keys() & values.keys():
+        raise InputError(f"{min(both)} has both a value and a range to tune: leave one out.")
     return lookup.make_agents(cls, values, sizes), dict(ranges)
 
 
-def _tuning(options: Any) -> Section:
+def _tuning(options: object) -> Section:
     if not isinstance(options, Mapping):
         raise InputError(f"tuning must be a table, headed [tuning], not {options!r}.")
-    check_placement("tuning", options.keys() - {*_TUNING})
-    for key in options.keys() - {*_TUNING}:
-        raise InputError(
-            f"{unknown('key of [tuning]', key, _TUNING)} Ranges go in [agents.NAME.tune]."
-        )
+    if wrong := options.keys() - {*_TUNING}:
+        _check_placement("tuning", wrong)
+        error = unknown("key of [tuning]", min(wrong), _TUNING)
+        raise InputError(f"{error} Ranges go in [agents.NAME.tune].")
     return dict(options)
 
 
-def _watching(table: Mapping[str, Any], near: Path) -> Section:
+def _watching(table: Section, near: Path) -> Section:
     """`probe` and `switches`, if they are set. `module:name` is a user's function."""
 
-    def found(probe: Any) -> Any:
-        return (
-            lookup.import_named(probe, near) if isinstance(probe, str) and ":" in probe else probe
-        )
+    def read(x: object) -> object:
+        return lookup.import_named(x, near) if isinstance(x, str) and ":" in x else x
 
-    return {key: jax.tree.map(found, table[key]) for key in WATCHING if key in table}
+    return {key: jax.tree.map(read, table[key]) for key in _WATCHING if key in table}
 
 
-def _model(label: str, options: Section, zeta: Any, near: Path) -> Any:
+def _model(label: str, options: Section, zeta: object, near: Path) -> ModelOrFamily | Grid:
     """The model, or a grid of them. A fixed one becomes a family if any ζ is above 0."""
     name = options.pop("name")
     family = named(FAMILIES, name)  # some have an `episodes` of their own
     numeric = lookup.numeric_options(name, near)
     ours = (key for key in options if not hasattr(family, key) and key not in numeric)
-    check_placement(f"models.{label}" if label else "model", ours)
+    _check_placement(f"models.{label}" if label else "model", ours)
     axes = {key: v for key, v in options.items() if key in numeric and isinstance(v, list | tuple)}
 
-    def make(**point: Any) -> Any:
+    def make(**point: object) -> ModelOrFamily:
         model = lookup.find_model(name, options | point, near)
-        fixed = isinstance(model, envs.MDP)
-        return envs.Perturbed(model) if fixed and read_zetas(zeta).any() else model
+        if isinstance(model, envs.MDP) and read_zetas(zeta).any():
+            return envs.Perturbed(model)
+        return model
 
     return Grid.over(axes, make) if axes else make()

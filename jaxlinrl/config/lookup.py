@@ -6,18 +6,22 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard, cast
 
-from jaxlinrl._base.errors import InputError, unknown
+from jaxlinrl._base.errors import InputError, check_known, unknown
 from jaxlinrl._base.parameters import build, kind_of, named
 from jaxlinrl.agents import BUILT_IN
-from jaxlinrl.config.catalog import ALL_FAMILIES, ModelOptions, open_model
-from jaxlinrl.config.simulator_options import GYMNAX, DatasetOptions, GymnaxOptions
+from jaxlinrl.config import Section
+from jaxlinrl.config.catalog import ModelOrFamily, open_model, options_classes
+from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.sweeps.spec.models import SIZES
 from jaxlinrl.sweeps.spec.settings import FollowsZeta, Grid
+
+Sizes = dict[str, float]
+"""What an agent's `theory` may need to know of a model and a run."""
 
 
 def _is_import_path(name: str) -> bool:
@@ -26,62 +30,60 @@ def _is_import_path(name: str) -> bool:
     return module != "gym" and all(map(str.isidentifier, words)) and not os.path.exists(name)
 
 
-def import_named(path: str, near: Path) -> Any:
+def import_named(path: str, near: Path) -> object:
     """What `module:name` names. The module may also lie in `near` or the working directory."""
     if not _is_import_path(path):
         raise InputError(f"{path!r} cannot be imported: write module:name, such as mine:MyAgent.")
     module, _, attribute = path.partition(":")
     sys.path += [folder for folder in {os.getcwd(), str(near.resolve())} if folder not in sys.path]
     try:
-        found = importlib.import_module(module)
+        thing: object = importlib.import_module(module)
     except (ImportError, SyntaxError) as error:
         raise InputError(f"Cannot import {path}: {error}. Check the module's name.") from error
     for word in attribute.split("."):
-        if not hasattr(found, word):
-            raise unknown(f"name in {module}:", word, (n for n in dir(found) if n[0] != "_"))
-        found = getattr(found, word)
-    return found
+        if not hasattr(thing, word):
+            raise unknown(f"name in {module}:", word, (n for n in dir(thing) if n[0] != "_"))
+        thing = getattr(thing, word)
+    return thing
 
 
-def find_model(name: str, options: dict[str, Any], near: Path) -> Any:
-    """A model that the catalogue knows, or a user's own family or MDP by import path."""
-    model = _find_model(name, options, near)
+def _is_dataclass_type(thing: object) -> TypeGuard[type]:
+    return isinstance(thing, type) and dataclasses.is_dataclass(thing)
+
+
+def find_model(name: str, options: Section, near: Path) -> ModelOrFamily:
+    """A model that the catalogue knows, or a user's own by import path, which is unchecked."""
+    if not _is_import_path(name):
+        model = open_model(name, options)
+    elif _is_dataclass_type(thing := import_named(name, near)):
+        model = build(thing, options)
+    else:
+        check_known(f"option of {name}:", options, ())
+        model = cast(ModelOrFamily, thing)
     if isinstance(model, Simulator):  # whose functions no file can hold
         return model.changed(origin=json.dumps({"name": name, "options": options}, default=str))
     return model
 
 
-def _find_model(name: str, options: dict[str, Any], near: Path) -> Any:
-    if not _is_import_path(name):
-        return open_model(name, options)
-    found = import_named(name, near)
-    if isinstance(found, type) and dataclasses.is_dataclass(found):
-        return build(found, options)
-    for option in options:
-        raise unknown(f"option of {name}:", option, ())
-    return found
-
-
 def numeric_options(name: str, near: Path) -> list[str]:
     """The options of a model that take one number or switch, so that a list makes a grid."""
-    classes = [import_named(name, near) if _is_import_path(name) else named(ALL_FAMILIES, name)]
-    if classes[0] is None:
-        classes = [GymnaxOptions] if name.startswith(GYMNAX) else [ModelOptions, DatasetOptions]
-    fields = [
-        x for cls in classes if dataclasses.is_dataclass(cls) for x in dataclasses.fields(cls)
-    ]
+    owners = [import_named(name, near)] if _is_import_path(name) else options_classes(name)
+    fields = (x for cls in owners if dataclasses.is_dataclass(cls) for x in dataclasses.fields(cls))
     return [field.name for field in fields if kind_of(field) in (bool, int, float)]
 
 
-def find_agent_class(name: Any, near: Path) -> type:
+def sizes_of(mdp: Model) -> Sizes:
+    return {name: getattr(mdp, name) for name in SIZES} | {"reward_noise": mdp.noise_scale}
+
+
+def find_agent_class(name: object, near: Path) -> type:
     """A built-in agent's class by name, in any letter case, or a user's own by import path."""
     if not isinstance(name, str):
         raise InputError(f'type must be text, such as "LSVIUCB", not {name!r}.')
     if ":" in name:
-        found = import_named(name, near)
-        if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
+        if not _is_dataclass_type(thing := import_named(name, near)):
             raise InputError(f"{name} is not an agent's class: name a dataclass that is one.")
-        return found
+        return thing
     if cls := named(BUILT_IN, name):
         return cls
     raise unknown("agent type", name, BUILT_IN)
@@ -96,7 +98,7 @@ def accepted_keys(cls: type) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def as_field_value(cls: type, name: str, value: Any) -> Any:
+def as_field_value(cls: type, name: str, value: object) -> object:
     """A value from a file as the agent takes it: `"2*zeta"` follows ζ, and a list is a tuple."""
     if isinstance(value, str) and _kind(cls, name) is not str:
         return FollowsZeta.read(value) or value
@@ -110,17 +112,15 @@ def _kind(cls: type, name: str) -> type | None:
     return kind_of(fields[name]) if name in fields else float
 
 
-def make_agents(
-    cls: type, values: Mapping[str, Any], sizes: Callable[[], dict[str, float]]
-) -> Grid:
+def make_agents(cls: type, values: Section, sizes: Callable[[], Sizes]) -> Grid:
     """The settings that an agent's table describes. A list is a grid over its values.
 
     With `theory`, the constants are those of `cls.theory` at the model's `sizes`.
     """
-    fixed, axes = {}, {}
+    check_known(f"parameter of {cls.__name__}:", values, [*accepted_keys(cls), "type"])
+    fixed: Section = {}
+    axes, fields = {}, {field.name for field in dataclasses.fields(cls)}
     for name, given in values.items():
-        if name not in accepted_keys(cls):
-            raise unknown(f"parameter of {cls.__name__}:", name, [*accepted_keys(cls), "type"])
         value = as_field_value(cls, name, given)
         # A field that itself holds a sequence needs a list of lists to make a grid.
         if isinstance(value, tuple) and (_kind(cls, name) or all(type(v) is tuple for v in value)):
@@ -128,21 +128,21 @@ def make_agents(
         else:
             fixed[name] = value
 
-    def make(**point: Any) -> Any:
+    def make(**point: object) -> object:
         chosen = fixed | point
         theory = chosen.pop("theory", False)
         if not isinstance(theory, bool):
             raise InputError(f"theory must be true or false, not {theory!r}.")
         if theory:
             return _from_theory(cls, chosen, sizes())
-        for name in chosen.keys() - {field.name for field in dataclasses.fields(cls)}:
-            raise InputError(f"{name} is only for the paper's constants: add theory = true.")
+        if extra := chosen.keys() - fields:
+            raise InputError(f"{min(extra)} is only for the paper's constants: add theory = true.")
         return build(cls, chosen)
 
     return Grid.over(axes, make)
 
 
-def _from_theory(cls: Any, values: dict[str, Any], sizes: dict[str, float]) -> Any:
+def _from_theory(cls: Any, values: Section, sizes: Sizes) -> object:
     fields = {field.name for field in dataclasses.fields(cls)}
     arguments = {}
     for name, argument in inspect.signature(cls.theory).parameters.items():

@@ -7,6 +7,8 @@ from typing import Any
 from jaxlinrl import envs
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.parameters import build
+from jaxlinrl.config import Section
+from jaxlinrl.config.catalog import ModelOrFamily
 from jaxlinrl.config.lookup import as_field_value, find_agent_class, find_model, import_named
 from jaxlinrl.sweeps.spec.comparison import draws_difference
 from jaxlinrl.sweeps.spec.experiment import ARGUMENTS, Experiment
@@ -21,11 +23,10 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
     """What reruns a results file. It imports the user's classes that the file names."""
     record = read_record(path)
     if (changed := record.get("random", {})) != random_settings():
-        wanted = (
-            f"with {changed}" if changed else f"without changing {', '.join(random_settings())}"
-        )
+        ours = ", ".join(random_settings())
+        wanted = f"with {changed}" if changed else f"without changing {ours}"
         raise InputError(f"{path} was made {wanted}: set jax.config so, to get the same runs.")
-    settings: dict[str, list[tuple[str, Any]]] = {}
+    settings: dict[str, list[tuple[str, object]]] = {}
     for agent in record["agents"]:
         cls = find_agent_class(_importable(agent, path), path.parent)
         values = {name: as_field_value(cls, name, v) for name, v in agent["parameters"].items()}
@@ -41,13 +42,9 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
         model.get("label", ""): _model(model, path, files.get(place))
         for place, model in enumerate(models_of(record))
     }
-    arguments: dict[str, Any] = {name: record[name] for name in ARGUMENTS} | {
-        "agents": {name: Grid(tuple(each)) for name, each in settings.items()},
-        "model": models.get("", models),
-    }
-    arguments |= ({"probe": probes} if probes else {}) | {
-        name: record[name] for name in record.keys() & {"switches"}
-    }
+    arguments: Section = {name: record[name] for name in (*ARGUMENTS, "switches") if name in record}
+    arguments["agents"] = {name: Grid(tuple(each)) for name, each in settings.items()}
+    arguments |= {"model": models.get("", models)} | ({"probe": probes} if probes else {})
     if families := [model["type"] for model in models_of(record) if "draws" in model]:
         experiment = Experiment(**arguments)
         now = describe(experiment)
@@ -55,18 +52,18 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
         if "fingerprints" not in record and draws_difference(record, now):
             with noting_aliases() as now["aliases"]:
                 describe(experiment)
-        if found := draws_difference(record, now):
+        if change := draws_difference(record, now):
             raise InputError(
                 f"The family {' or '.join(families)} no longer draws the models of {path} "
-                f"({found}): restore it, or call jaxlinrl.sweep with the family itself."
+                f"({change}): restore it, or call jaxlinrl.sweep with the family itself."
             )
     return arguments
 
 
 def _importable(thing: Record, path: Path) -> str:
-    name = thing["type"]
+    name: str = thing["type"]
     opaque = any(isinstance(v, dict) and "object" in v for v in thing["parameters"].values())
-    if opaque or "<" in name or name.startswith("__main__:"):
+    if opaque or name == "Simulator" or "<" in name or name.startswith("__main__:"):
         raise InputError(
             f"{path} was made with {name}, which cannot be rebuilt by its name: "
             "rerun it with jaxlinrl.sweep, from the code that defines it."
@@ -74,24 +71,19 @@ def _importable(thing: Record, path: Path) -> str:
     return name
 
 
-def _probe(probe: str | Record, path: Path) -> Any:
+def _probe(probe: str | Record, path: Path) -> object:
     if isinstance(probe, str):
         return probe
-    found = import_named(_importable(probe, path), path.parent)
-    return build(found, probe["parameters"]) if isinstance(found, type) else found
+    thing = import_named(_importable(probe, path), path.parent)
+    return build(thing, probe["parameters"]) if isinstance(thing, type) else thing
 
 
-def _model(model: Record, path: Path, arrays: str | None) -> Any:
-    options: dict[str, Any] = {
-        name: tuple(v) if type(v) is list else v for name, v in model["parameters"].items()
+def _model(model: Record, path: Path, arrays: str | None) -> ModelOrFamily:
+    options: Section = {
+        k: tuple(v) if type(v) is list else v for k, v in model["parameters"].items()
     }
     if "origin" in model:
         return find_model(model["origin"]["name"], model["origin"]["options"], path.parent)
-    if model["type"] == "Simulator":
-        raise InputError(
-            f"{path} was made with a Simulator, which cannot be rebuilt by its name: "
-            "rerun it with jaxlinrl.sweep, from the code that defines it."
-        )
     if arrays is None:
         return find_model(_importable(model, path), options, path.parent)
     mdp = envs.load_model(io.BytesIO(read_model(path, arrays)))

@@ -20,44 +20,44 @@ _MOST_STATES, _MOST_CELLS = 20, 12
 _HEAT = "Reds"
 
 
-def title_of(found: Replay) -> str:
+def title_of(run: Replay) -> str:
     """Which run it is, and its regret."""
-    which = found.which
+    which = run.which
     names = ", ".join(which[name] for name in ("agent", "model") if name in which)
-    regret = f"regret {found.seen['lost'][-1].sum():,.4g} after {found.episodes[-1]:,} episodes"
+    regret = f"regret {run.seen['lost'][-1].sum():,.4g} after {run.episodes[-1]:,} episodes"
     return f"{names}, ζ = {which['zeta']:g}, seed {which['seed']}: {regret}"
 
 
-def draw(found: Replay) -> "Figure":
+def draw(run: Replay) -> "Figure":
     """Six panels. Those for which the agent offers nothing say so."""
     from matplotlib import colormaps
 
     figure, axes = panels(6, 3, (4.2, 3.1))
-    lost, episodes = found.seen["lost"], found.episodes
+    lost, episodes = run.seen["lost"], run.episodes
     horizon = lost.shape[1]
     colours = colormaps["viridis"](np.linspace(0.1, 0.75, horizon))
     axes[0].stackplot(episodes, lost.sum(2).T, colors=colours)
-    _over_episodes(axes[0], found, "Regret by stage", "cumulative regret")
+    _over_episodes(axes[0], run, "Regret by stage", "cumulative regret")
     for ax, title, panel in (
         (axes[1], "Regret by stage and state", _where),
         (axes[2], "The costliest places, over time", _when),
     ):
         if lost[-1].sum() > 0:
             ax.set_title(title, size=10)
-            panel(ax, found)
+            panel(ax, run)
         else:
             _blank(ax, "This run has no regret.")
     for ax, name, belief in zip(
         axes[3:], ("estimate", "widths", "phases"), (_estimate, _widths, _phases), strict=True
     ):
-        if name in found.seen:
-            belief(ax, found, colours)
+        if name in run.seen:
+            belief(ax, run, colours)
         else:
             _blank(ax, f"This agent has no {name}.")
     if horizon > 1:
         stages = Scale("stage", tuple(range(horizon)), list(colours))
         colour_bars(axes[:1], [stages], grow=True)
-    add_fonts(figure.suptitle(plain(with_symbols(title_of(found)), width=120), size=11))
+    add_fonts(figure.suptitle(plain(with_symbols(title_of(run)), width=120), size=11))
     return figure
 
 
@@ -66,14 +66,14 @@ def _blank(ax: "Axes", text: str) -> None:
     ax.set_axis_off()
 
 
-def _over_episodes(ax: "Axes", found: Replay, title: str, y: str) -> None:
+def _over_episodes(ax: "Axes", run: Replay, title: str, y: str) -> None:
     finish(ax, "episode", y, legend=False)
     ax.set_title(title, size=10)
-    ax.set(xscale="log", xlim=(1, max(found.episodes[-1], 2)))
+    ax.set(xscale="log", xlim=(1, max(run.episodes[-1], 2)))
 
 
-def _where(ax: "Axes", found: Replay) -> None:
-    lost = found.seen["lost"][-1]
+def _where(ax: "Axes", run: Replay) -> None:
+    lost = run.seen["lost"][-1]
     states = np.sort(np.argsort(-lost.sum(0), kind="stable")[:_MOST_STATES])
     image = ax.imshow(lost[:, states].T, _HEAT, aspect="auto", vmin=0, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="regret")
@@ -83,8 +83,8 @@ def _where(ax: "Axes", found: Replay) -> None:
     ax.set(xlabel="stage", ylabel=f"state (the costliest {len(states)})" if some else "state")
 
 
-def _when(ax: "Axes", found: Replay) -> None:
-    lost, edges = found.seen["lost"], np.append(0, found.episodes)
+def _when(ax: "Axes", run: Replay) -> None:
+    lost, edges = run.seen["lost"], np.append(0, run.episodes)
     cells = worst_cells(lost[-1], _MOST_CELLS)
     rates = [np.diff(lost[:, stage, s], prepend=0) / np.diff(edges) for stage, s in cells]
     rows = np.arange(len(cells) + 1) - 0.5
@@ -94,31 +94,29 @@ def _when(ax: "Axes", found: Replay) -> None:
     ax.set(xscale="log", xlabel="episode", ylabel="stage, state", ylim=(rows[-1], rows[0]))
 
 
-def _estimate(ax: "Axes", found: Replay, _: np.ndarray) -> None:
+def _estimate(ax: "Axes", run: Replay, _: np.ndarray) -> None:
     ax.axhline(0, color="0.5", linewidth=0.8)
-    ax.plot(found.episodes, found.seen["estimate"], ".", color="#D55E00", markersize=4)
-    _over_episodes(ax, found, "Optimism at the next episode's start", "estimate − V*")
+    ax.plot(run.episodes, run.seen["estimate"], ".", color="#D55E00", markersize=4)
+    _over_episodes(ax, run, "Optimism at the next episode's start", "estimate − V*")
 
 
-def _by_stage(
-    ax: "Axes", found: Replay, values: np.ndarray, colours: np.ndarray, dash: str
-) -> None:
+def _by_stage(ax: "Axes", run: Replay, values: np.ndarray, colours: np.ndarray, dash: str) -> None:
     for line, colour in zip(values.T, colours, strict=True):
-        ax.plot(found.episodes, line, dash, color=colour, linewidth=1.2)
+        ax.plot(run.episodes, line, dash, color=colour, linewidth=1.2)
 
 
-def _widths(ax: "Axes", found: Replay, colours: np.ndarray) -> None:
-    widths = found.seen["widths"]
-    _by_stage(ax, found, widths[:, 0], colours, "-")
-    _by_stage(ax, found, widths[:, 1], colours, "--")
-    _over_episodes(ax, found, "Widths: its own policy; dashed, an optimal one", "mean width")
+def _widths(ax: "Axes", run: Replay, colours: np.ndarray) -> None:
+    widths = run.seen["widths"]
+    _by_stage(ax, run, widths[:, 0], colours, "-")
+    _by_stage(ax, run, widths[:, 1], colours, "--")
+    _over_episodes(ax, run, "Widths: its own policy; dashed, an optimal one", "mean width")
     ax.set_yscale("log" if (widths > 0).any() else "linear")
 
 
-def _phases(ax: "Axes", found: Replay, colours: np.ndarray) -> None:
-    _by_stage(ax, found, found.seen["phases"], colours, "-")
+def _phases(ax: "Axes", run: Replay, colours: np.ndarray) -> None:
+    _by_stage(ax, run, run.seen["phases"], colours, "-")
     title = "Phase at which decisions stop"
-    if "failing" in found.seen:
-        _by_stage(ax, found, found.seen["failing"], colours, ":")
+    if "failing" in run.seen:
+        _by_stage(ax, run, run.seen["failing"], colours, ":")
         title += ";\ndotted, the share with no certificate"
-    _over_episodes(ax, found, title, "mean phase")
+    _over_episodes(ax, run, title, "mean phase")

@@ -5,14 +5,15 @@ episode's policy π is in s at stage h, from the episode's start. The terms are 
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlinrl._base.numerics import as_real, real
-from jaxlinrl.agents.protocol import Episode, Problem, each_keeps, optional
+from jaxlinrl._base.types import Key
+from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, each_keeps, optional
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import action_gaps, solve
 from jaxlinrl.envs.transitions import Transitions
@@ -39,8 +40,8 @@ class Truth(NamedTuple):
         return lax.scan(step, starts, jnp.arange(len(actions), dtype=jnp.int32))[1]
 
 
-class Ledger(NamedTuple):
-    inner: Any
+class Ledger(NamedTuple, Generic[State]):
+    inner: State
     """The audited agent's state."""
     lost: Array
     """`[H, S]`, the regret so far."""
@@ -48,59 +49,61 @@ class Ledger(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Audited:
+class Audited(Generic[State, Plan]):
     """The agent `inner`, with probes that say where it loses and what it is unsure of."""
 
-    inner: Any
+    inner: Agent[State, Plan]
     truth: Truth
 
     @property
     def uses_start(self) -> bool:
         return optional(self.inner, "uses_start")
 
-    def init(self, problem: Problem) -> Ledger:
+    def init(self, problem: Problem) -> Ledger[State]:
         return Ledger(self.inner.init(problem), jnp.zeros(self.truth.gaps.shape[:2], real()))
 
-    def plan(self, problem: Problem, state: Ledger, start: Array, key: Array) -> Any:
+    def plan(self, problem: Problem, state: Ledger[State], start: Array, key: Key) -> Plan:
         return self.inner.plan(problem, state.inner, start, key)
 
-    def act(self, problem: Problem, plan: Any, stage: Array, s: Array) -> Array:
+    def act(self, problem: Problem, plan: Plan, stage: Array, s: Array) -> Array:
         return self.inner.act(problem, plan, stage, s)
 
-    def update(self, problem: Problem, state: Ledger, plan: Any, episode: Episode) -> Ledger:
+    def update(
+        self, problem: Problem, state: Ledger[State], plan: Plan, episode: Episode
+    ) -> Ledger[State]:
         block = jax.tree.map(lambda leaf: leaf[None], episode)
         lost = self._booked(problem, state.lost, plan, block, jnp.ones(1, bool))
         return Ledger(self.inner.update(problem, state.inner, plan, episode), lost)
 
-    def estimate(self, problem: Problem, plan: Any, start: Array) -> Array | None:
+    def estimate(self, problem: Problem, plan: Plan, start: Array) -> Array | None:
         """By how much the agent's lies above V*."""
         own = optional(self.inner, "estimate")(problem, plan, start)
         return None if own is None else as_real(own) - self.truth.values[start]
 
-    def healthy(self, problem: Problem, state: Ledger) -> Array:
+    def healthy(self, problem: Problem, state: Ledger[State]) -> Array:
         return optional(self.inner, "healthy")(problem, state.inner)
 
-    def internals(self, problem: Problem, state: Ledger, plan: Any) -> dict[str, Array]:
+    def internals(self, problem: Problem, state: Ledger[State], plan: Plan) -> dict[str, Array]:
         """The agent's widths and phases, averaged over where a policy goes."""
         own, truth = optional(self.inner, "internals")(problem, state.inner, plan), self.truth
         played = truth.occupancy(truth.initial, self._table(problem, plan))
         best = truth.occupancy(truth.initial, truth.gaps.argmin(2))
-        found, here = {"lost": state.lost}, played.sum(2)
+        shown, here = {"lost": state.lost}, played.sum(2)
         if jnp.shape(own.get("widths", 0)) == played.shape:
-            found["widths"] = (jnp.stack([played, best]) * as_real(own["widths"])[None]).sum((2, 3))
+            shown["widths"] = (jnp.stack([played, best]) * as_real(own["widths"])[None]).sum((2, 3))
         if jnp.shape(own.get("phases", 0)) == here.shape:
-            found["phases"] = (here * as_real(own["phases"])).sum(1)
+            shown["phases"] = (here * as_real(own["phases"])).sum(1)
         if jnp.shape(own.get("certified", 0)) == here.shape:
-            found["failing"] = (here * (1 - as_real(own["certified"]))).sum(1)
-        return found
+            shown["failing"] = (here * (1 - as_real(own["certified"]))).sum(1)
+        return shown
 
-    def _table(self, problem: Problem, plan: Any) -> Array:
+    def _table(self, problem: Problem, plan: Plan) -> Array:
         stages, states = (jnp.arange(n, dtype=jnp.int32) for n in self.truth.gaps.shape[:2])
         act = jax.vmap(lambda stage, s: jnp.int32(self.act(problem, plan, stage, s)), (None, 0))
         return jax.vmap(act, (0, None))(stages, states)
 
     def _booked(
-        self, problem: Problem, lost: Array, plan: Any, block: Episode, mask: Array
+        self, problem: Problem, lost: Array, plan: Plan, block: Episode, mask: Array
     ) -> Array:
         starts, gaps, counts = block.states[:, 0], self.truth.gaps, as_real(mask)
         if problem.horizon == 1:  # a round need not look at every context
@@ -111,22 +114,23 @@ class Audited:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class AuditedInBlocks(Audited):
+class AuditedInBlocks(Audited[State, Plan]):
     """The same, for an agent whose plans last."""
 
-    def first_change(self, problem: Problem, state: Ledger, plan: Any, episodes: Episode) -> Array:
-        return jnp.append(
-            each_keeps(self.inner, problem, state.inner, plan, episodes), False
-        ).argmin()
+    def first_change(
+        self, problem: Problem, state: Ledger[State], plan: Plan, episodes: Episode
+    ) -> Array:
+        keeps = each_keeps(self.inner, problem, state.inner, plan, episodes)
+        return jnp.append(keeps, False).argmin()
 
     def absorb(
-        self, problem: Problem, state: Ledger, plan: Any, episodes: Episode, mask: Array
-    ) -> Ledger:
+        self, problem: Problem, state: Ledger[State], plan: Plan, episodes: Episode, mask: Array
+    ) -> Ledger[State]:
         inner = self.inner.absorb(problem, state.inner, plan, episodes, mask)
         return Ledger(inner, self._booked(problem, state.lost, plan, episodes, mask))
 
 
-def audited(agent: Any, mdp: MDP) -> Audited:
+def audited(agent: Agent[State, Plan], mdp: MDP) -> Audited[State, Plan]:
     """The agent, with the truth about a model that is in the working precision."""
     q, v, _ = solve(mdp)
     truth = Truth(mdp.transitions, mdp.initial.mean(0), v[0], action_gaps(q, v))

@@ -1,11 +1,13 @@
 """Choosing a run of stored results, and playing it again under audit."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import xarray as xr
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
 from jaxlinrl._base.numerics import as_real, cast_floats
@@ -37,7 +39,7 @@ class Replay(NamedTuple):
     under its policy and an optimal one; `phases` and `failing` `[P, H]`."""
 
 
-def choose(data: Any, wanted: dict[str, Any]) -> dict[str, Any]:
+def _choose(data: xr.Dataset, wanted: Mapping[str, object]) -> dict[str, Any]:
     """Among the runs that have the labels `wanted`, those of the one with the most regret."""
     final = data["regret"].isel(episode=-1)
     for dim, value in wanted.items():
@@ -45,52 +47,45 @@ def choose(data: Any, wanted: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"These results are of one {dim}: leave out --{dim}.")
         labels = final[dim].values.tolist()
         if dim == "seed":
-            found = [whole_number("--seed", value, 0, len(labels) - 1)]
+            chosen = [whole_number("--seed", value, 0, len(labels) - 1)]
         elif dim == "agent" and value not in labels:
-            found = [
-                x for x, name in zip(labels, data["name"].values, strict=True) if name == value
-            ]
+            chosen = data["agent"].values[data["name"].values == value].tolist()
         else:
-            found = [label for label in labels if label == tidy(value)]
-        if not found:
+            chosen = [label for label in labels if label == tidy(value)]
+        if not chosen:
             raise unknown(dim, value, map(str, labels))
-        final = final.sel({dim: found})
+        final = final.sel({dim: chosen})
     places = np.unravel_index(np.argmax(final.values), final.shape)
-    return {dim: final[dim].values[n].item() for dim, n in zip(final.dims, places, strict=True)}
+    return {str(x): final[x].values[n].item() for x, n in zip(final.dims, places, strict=True)}
 
 
-def replay(path: Path, wanted: dict[str, Any]) -> Replay:
-    """The run of a results file that `choose` gives. It imports the classes that the file names."""
+def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
+    """The run of a results file that `_choose` gives. It imports the classes that it names."""
     if any(model["sizes"]["states"] is None for model in models_of(read_record(path))):
         raise InputError("explain books regret to each state, so it needs models that list them.")
     with load(path) as data:
-        which = choose(data, wanted)
+        which = _choose(data, wanted)
         stored = data[[x for x in ("regret", "ok", "fault") if x in data]].sel(which).load()
     sweep = recorded_arguments(path)
     setting = next(each for each in expand(sweep["agents"]) if each.label == which["agent"])
-    with jax.enable_x64(sweep["precision"] == "float64"):
+    with jax.enable_x64((precision := sweep["precision"]) == "float64"):
         models = Models(expand_models(sweep["model"])[which.get("model", "")], sweep["root_seed"])
         model_key, key = run_keys(sweep["root_seed"], which["seed"])
         zeta, last = as_real(which["zeta"]), sweep["episodes"]
-        mdp = (
-            cast_floats(models.model) if models.fixed else draw_model(models.model, model_key, zeta)
-        )
+        model = models.model
+        mdp = cast_floats(model) if models.fixed else draw_model(model, model_key, zeta)
         agent = prepare_agent(audited(setting.at(which["zeta"]), mdp))
-        names = [
-            name for name in run.rehearse(probes.offered, agent, mdp, last) if name != "policy"
-        ]
+        names = [x for x in run.rehearse(probes.offered, agent, mdp, last) if x != "policy"]
         count = int(np.clip(_MOST_BOOKED // (mdp.horizon * mdp.states), 2, _POINTS))
         checked = int(stored["episode"][-1])
         points = np.union1d(np.geomspace(1, last, count).round().astype(int), [checked])
-        played = simulate(
-            agent, mdp, key, last, at=points, probe=names, precision=sweep["precision"]
-        )
+        played = simulate(agent, mdp, key, last, at=points, probe=names, precision=precision)
     seen = {name: np.asarray(played.diagnostics[name]) for name in names}
     now, then = seen["lost"][points == checked].sum(), float(stored["regret"][-1])
     if not stored["ok"]:
         note = f"This run is not ok ({why_not_ok(stored)}): its numbers cannot be trusted."
         warnings.warn(note, stacklevel=1)
-    elif not np.isclose(now, then, rtol=(same := _SAME[sweep["precision"]]), atol=same):
+    elif not np.isclose(now, then, rtol=_SAME[precision], atol=_SAME[precision]):
         warnings.warn(
             f"The replay's regret is {now:.6g}, and the stored run's {then:.6g}. The agent's code "
             "has changed, or rounding tipped a near-tie. What is shown is the replay.",

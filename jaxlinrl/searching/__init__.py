@@ -1,7 +1,6 @@
 """Optimising hyperparameters or models by simulation."""
 
 from jaxlinrl.searching.adversary import search
-from jaxlinrl.searching.drafts import read_experiment
-from jaxlinrl.searching.hyperparameters import tune
+from jaxlinrl.searching.hyperparameters import read_experiment, tune
 
 __all__ = ["read_experiment", "search", "tune"]

@@ -4,14 +4,16 @@ import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.host import check_fits
+from jaxlinrl.agents import Agent
 from jaxlinrl.agents.boundary import check_agent_type
-from jaxlinrl.envs import MDP, LinearSpace, load_model, save_model
+from jaxlinrl.config import Section
+from jaxlinrl.config.searches import Space
+from jaxlinrl.envs import MDP, LinearSpace, Perturbed, load_model, save_model
 from jaxlinrl.envs.checks import check_zeta
 from jaxlinrl.searching.found import Found
 from jaxlinrl.searching.journal import MODEL, Journal
@@ -27,14 +29,14 @@ GENERATIONS, POPULATION, SEEDS = 300, 96, 256
 TRIAL_SEEDS = 2
 """How many seeds each member of a generation plays."""
 
-_SPREAD = 0.6
+_DEVIATION = 0.6
 _FINALISTS = 8
 _FINAL_ROUNDS = 4
 
 
 def excess(regret: np.ndarray) -> np.ndarray:
     """What is maximised, from regrets `[agents, models]`. A model with a run not ok loses."""
-    return np.nan_to_num(regret[0] - regret[1:].sum(0), nan=-np.inf)
+    return np.asarray(np.nan_to_num(regret[0] - regret[1:].sum(0), nan=-np.inf))
 
 
 class _Climb:
@@ -43,7 +45,7 @@ class _Climb:
     def __init__(self, size: int, population: int, root_seed: int) -> None:
         rng = np.random.default_rng(root_seed)
         options = {"popsize": population, "CMA_diagonal": True}
-        self._strategy, self._size = evolution(np.zeros(size), _SPREAD, rng, **options), size
+        self._strategy, self._size = evolution(np.zeros(size), _DEVIATION, rng, **options), size
         self._asked = self._strategy.ask()
         self._leaders: list[np.ndarray] = []
         self.scores: list[float] = []
@@ -58,7 +60,7 @@ class _Climb:
         self.scores.append(float(np.median(values)))
         self._strategy.tell(self._asked, ranks(-values))
         # Noise can make the steps grow until every model is an extreme one, and none is better.
-        self._strategy.sigma = min(self._strategy.sigma, _SPREAD)
+        self._strategy.sigma = min(self._strategy.sigma, _DEVIATION)
         self._asked = self._strategy.ask()
 
     def finalists(self) -> np.ndarray:
@@ -110,7 +112,7 @@ def _best(
     return finalists[np.argmax(values)], np.array(climb.scores)
 
 
-def _record(arena: Arena, space: Any, population: int) -> Record:
+def _record(arena: Arena, space: Space, population: int) -> Record:
     """The settings that tell one search from another. `_resumed` sees to the rest."""
     record: Record = describe(arena.experiment) | {"population": population, "seeds": TRIAL_SEEDS}
     options = dataclasses.asdict(space) if type(space) is LinearSpace else {}
@@ -124,9 +126,9 @@ def _holds_another(path: Path, model: MDP) -> bool:
 
 
 def search(
-    agent: Any,
-    space: Any,
-    versus: Any = None,
+    agent: Agent,
+    space: Space | MDP | Perturbed,
+    versus: Agent | None = None,
     zeta: float = 0.25,
     episodes: int = 2000,
     *,
@@ -135,26 +137,30 @@ def search(
     seeds: int = SEEDS,
     root_seed: int = 0,
     precision: str = "float64",
-    out: str | os.PathLike | None = None,
+    out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: Listener = None,
 ) -> Found:
     """The model of a space with the most mean regret for `agent`, less that of `versus`.
 
-    The same call finds the same model. It is then swept on seeds that the search did not play.
+    It maximises E[Regret(K) of `agent` − Regret(K) of `versus`] over the vectors of a space, by
+    separable CMA-ES. A model with a run that is not `ok` loses. The winner is then swept on seeds
+    that the search did not play. The same call finds the same model. It is a local search, so
+    finding nothing proves nothing.
 
     Args:
         agent: The one to break. A hyperparameter may be `ZETA`.
         space: `envs.LinearSpace(...)`; an MDP or `envs.Perturbed`, whose perturbations are
-            searched; or a function `(vector, zeta) -> MDP` that has an attribute `size`.
+            searched; or a JAX function `(vector, zeta) -> MDP` that gives a valid model for every
+            vector `[size]`, and has an attribute `size`.
         versus: An agent that should do well on the same model and seeds.
-        zeta: One number in [0, 1].
+        zeta: The most misspecification, one number in [0, 1].
         episodes: K.
         generations: How many populations are played.
         population: The models in each, rounded up to a multiple of 4. Each plays two seeds.
         seeds: How many fresh seeds confirm the finding.
         root_seed: Another gives an independent search.
-        precision: "float64" or "float32".
+        precision: `"float64"` or `"float32"`.
         out: A folder for `model.npz` and `results.nc`. The same call then resumes, and one with
             more generations goes on, and moves the finding before it to a subfolder.
         overwrite: Whether to replace the files of another search there, or of a longer one.
@@ -162,6 +168,19 @@ def search(
 
     Returns:
         A `Found`, with the `model` and its sweep, `data`. Print it to read what was found.
+
+    Raises:
+        InputError: If `space` is not one, if no finalist had all its runs `ok`, if `out` holds
+            something else, or if the package `cma` is missing.
+
+    Examples:
+        Rewards that may be off by ζ = 0.1 cost uniform play most when they move the arms apart.
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.6, 0.4])
+        >>> effort = {"episodes": 20, "generations": 30, "population": 16, "seeds": 32}
+        >>> found = jl.search(jl.agents.Uniform(), arms, zeta=0.1, **effort)
+        >>> [round(float(mean), 2) for mean in np.ravel(found.model.rewards)]
+        [0.7, 0.3]
     """
     require_cma()
     if out is not None:
@@ -174,7 +193,7 @@ def search(
     generations = whole_number("generations", generations, most=10**4)
     population = -(-whole_number("population", population, 4, 10**5) // 4) * 4
     check_fits("The population", 64 * population * space.size, "use a smaller one, or space")
-    problem: Any = {"episodes": episodes, "root_seed": root_seed, "precision": precision}
+    problem: Section = {"episodes": episodes, "root_seed": root_seed, "precision": precision}
     arena = Arena(agents, space, population * TRIAL_SEEDS, zeta=zeta, **problem)
     folder = None if out is None else Path(out)
     journal = Journal(folder, _record(arena, space, population), overwrite)

@@ -12,6 +12,8 @@ import xarray as xr
 
 from jaxlinrl import analysis
 from jaxlinrl._base.parameters import kind_of
+from jaxlinrl.agents import Agent
+from jaxlinrl.config import Section
 from jaxlinrl.envs import MDP
 from jaxlinrl.report.intervals import estimate, resampled_means
 from jaxlinrl.report.reasons import why_not_ok
@@ -21,24 +23,35 @@ from jaxlinrl.sweeps import sweep
 from jaxlinrl.sweeps.share import Listener
 
 _LONGER = 10
-_RETUNING: dict[str, Any] = {"budget": 128, "seeds": 16}
+_RETUNING: Section = {"budget": 128, "seeds": 16}
 _REACH = 100
 """A constant is retuned within this factor of its value."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Found:
-    """A search's model. `str` says what fresh seeds and the analysis make of it."""
+    """What `search` gives. `str` of it has the regrets, and what kind of problem the model is.
+
+    Attributes:
+        model: The MDP that was found. With `out`, it is also `model.npz` there.
+        data: Its sweep on fresh seeds, in which the agents are called `agent` and `versus`.
+        vector: `[size]`, its place in the space: `model` is `space(vector, zeta)`.
+        scores: `[generations]`, each generation's median of what was maximised.
+        agents: Those of `data` by name, with a number for each value that followed ζ.
+
+    Examples:
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.6, 0.4])
+        >>> effort = {"episodes": 20, "generations": 30, "population": 16, "seeds": 32}
+        >>> found = jl.search(jl.agents.Uniform(), arms, zeta=0.1, **effort)
+        >>> found.confirmed, bool(found.scores[-1] > found.scores[0])
+        (True, True)
+    """
 
     model: MDP
     data: xr.Dataset = dataclasses.field(repr=False)
-    """Its sweep on fresh seeds. The agents are called `agent` and `versus`."""
     vector: np.ndarray = dataclasses.field(repr=False)
-    """`model` is `space(vector, zeta)`."""
     scores: np.ndarray = dataclasses.field(repr=False)
-    """The median of what was maximised, in each generation."""
-    agents: dict[str, Any]
-    """Those of `data`."""
+    agents: dict[str, Agent]
 
     @property
     def confirmed(self) -> bool:
@@ -64,7 +77,8 @@ class Found:
         """Mean regret on the model with other constants, a longer run and retuned agents.
 
         A constant is a positive hyperparameter with no upper bound. Each is halved and doubled, in
-        every agent that has it, and `tune` retunes them all on this model.
+        every agent that has it, and `tune` retunes them all on this model, within a factor of
+        100. The longer run has ten times the episodes.
 
         Args:
             progress: Called with the steps done and the steps in all.
@@ -102,25 +116,25 @@ def _compared(data: xr.Dataset) -> dict[str, Any]:
     ok = data["ok"].all("agent").values[0]
     final = data["regret"].values[:, 0, :, -1][:, ok]
     columns = dict(zip(("agent", "versus"), final, strict=False))
-    row: dict[str, Any] = {}
+    row: dict[str, object] = {}
     for name, values in (columns | {"excess": final[0] - final[1:].sum(0)}).items():
         row |= estimate(resampled_means(values)).columns(name)
     return row | {"runs": len(ok), "not_ok": int((~ok).sum()), "why_not_ok": why_not_ok(data)}
 
 
-def _swept(conditions: dict[str, dict], model: MDP, problem: dict[str, Any]) -> dict[str, dict]:
+def _swept(
+    conditions: dict[str, dict[str, Agent]], model: MDP, problem: Section
+) -> dict[str, dict[str, object]]:
     """`_compared` for each condition's agents, from one sweep."""
     if not conditions:
         return {}
     labels = {words: [f"{words}: {name}" for name in each] for words, each in conditions.items()}
-    agents = {
-        f"{words}: {name}": x for words, each in conditions.items() for name, x in each.items()
-    }
+    agents = {f"{words}: {k}": x for words, each in conditions.items() for k, x in each.items()}
     data = sweep(agents, model, at=[problem["episodes"]], **problem)
     return {words: _compared(data.sel(agent=own)) for words, own in labels.items()}
 
 
-def _ranges(agent: Any) -> dict[str, tuple[float, float]]:
+def _ranges(agent: Agent) -> dict[str, tuple[float, float]]:
     """The agent's constants, each with the range to retune it over."""
     ranges = {}
     for field in dataclasses.fields(agent):
@@ -132,7 +146,7 @@ def _ranges(agent: Any) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def _scaled(agents: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _scaled(agents: dict[str, Agent]) -> Iterator[tuple[str, dict[str, Agent]]]:
     """Each constant halved and doubled, as far as its bounds allow."""
     ranges = {name: _ranges(agent) for name, agent in agents.items()}
     for key in dict.fromkeys(key for each in ranges.values() for key in each):

@@ -1,17 +1,20 @@
 """Minimising a noisy function on the unit cube, in rounds of equal size."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxlinrl._base.errors import require
 
+if TYPE_CHECKING:
+    from cma import CMAEvolutionStrategy
+
 WIDTH = 8
 """Points in a round."""
 LEAST_ROUNDS = 3
 
-_SPREAD = 0.15
+_DEVIATION = 0.15
 
 Score = Callable[[np.ndarray, int], np.ndarray]
 """The values at points `[WIDTH, n]`, under the noise of this number. Infinity is a failure."""
@@ -28,27 +31,27 @@ def minimise(
     quarter = max(rounds // 4, 1)
     count = quarter * WIDTH
     strata = rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1).T
-    spread = (strata + rng.random((count, size))) / count  # a Latin hypercube
-    spread[0] = spread[0] if guess is None else guess
-    values = np.concatenate([score(part, 0) for part in np.split(spread, quarter)])
-    leaders = spread[np.argsort(values, kind="stable")]
+    cover = (strata + rng.random((count, size))) / count  # a Latin hypercube
+    cover[0] = cover[0] if guess is None else guess
+    values = np.concatenate([score(part, 0) for part in np.split(cover, quarter)])
+    leaders = cover[np.argsort(values, kind="stable")]
 
-    strategy, found = evolution(leaders[0], _SPREAD, rng, bounds=[0, 1], popsize=WIDTH), []
+    strategy, best = evolution(leaders[0], _DEVIATION, rng, bounds=[0, 1], popsize=WIDTH), []
     for noise in range(1, rounds - 2 * quarter + 1):
         asked = strategy.ask()
         points = np.array(asked)[:, :size]
         values = score(points, noise)
         strategy.tell(asked, ranks(values))
-        found += [points[values.argmin()], strategy.result.xfavorite[:size]]
+        best += [points[values.argmin()], strategy.result.xfavorite[:size]]
 
-    finalists = np.array([*found[::-1][: WIDTH - 2], spread[0], *leaders][:WIDTH])
+    finalists = np.array([*best[::-1][: WIDTH - 2], cover[0], *leaders][:WIDTH])
     means = np.mean([score(finalists, rounds - n) for n in range(quarter)], axis=0)
     return finalists[means.argmin()], float(means.min())
 
 
 def ranks(values: np.ndarray) -> list[float]:
     """What CMA-ES is told: it needs no more, and takes no infinity."""
-    return np.argsort(np.argsort(values, kind="stable")).astype(float).tolist()
+    return [float(rank) for rank in np.argsort(np.argsort(values, kind="stable"))]
 
 
 def require_cma() -> None:
@@ -56,7 +59,9 @@ def require_cma() -> None:
     require("Tuning or searching", ["cma"], "pip install cma")
 
 
-def evolution(centre: np.ndarray, spread: float, rng: np.random.Generator, **options: Any) -> Any:
+def evolution(
+    centre: np.ndarray, deviation: float, rng: np.random.Generator, **options: object
+) -> "CMAEvolutionStrategy":
     """CMA-ES with these of its options, whose `ask` may give longer points than `centre`."""
     import cma
 
@@ -67,4 +72,4 @@ def evolution(centre: np.ndarray, spread: float, rng: np.random.Generator, **opt
         "verbose": -9,
     }
     # It needs two dimensions. A second that does nothing does no harm.
-    return cma.CMAEvolutionStrategy(np.resize(centre, max(len(centre), 2)), spread, options)
+    return cma.CMAEvolutionStrategy(np.resize(centre, max(len(centre), 2)), deviation, options)

@@ -1,13 +1,17 @@
 """Playing agents on many models of a space at once, through the sweep's engine."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.types import Key
+from jaxlinrl.agents import Agent
+from jaxlinrl.config.searches import Space
 from jaxlinrl.envs import MDP, Perturbed
 from jaxlinrl.envs.families.spaces import Perturbations
 from jaxlinrl.searching.hyperparameters import FIRST_SEED
@@ -19,7 +23,7 @@ from jaxlinrl.sweeps.storage.in_memory import Memory
 MOST_SIZE = 1_000_000
 
 
-def read_space(space: Any) -> Any:
+def read_space(space: object) -> Space:
     """A space, checked. A fixed model stands for its perturbations."""
     space = Perturbed(space) if isinstance(space, MDP) else space
     space = Perturbations(space) if isinstance(space, Perturbed) else space
@@ -31,10 +35,10 @@ def read_space(space: Any) -> Any:
             "function (vector, zeta) -> MDP whose attribute `size` is the vector's length."
         )
     whole_number("The space's size", space.size, most=MOST_SIZE)
-    return space
+    return cast(Space, space)
 
 
-def _at(space: Any, vector: jax.Array, key: jax.Array, zeta: jax.Array) -> MDP:
+def _at(space: Space, vector: jax.Array, key: Key, zeta: jax.Array) -> MDP:
     """The family whose every draw is one model of a space."""
     mdp = space(vector, zeta)
     if not isinstance(mdp, MDP):
@@ -42,21 +46,23 @@ def _at(space: Any, vector: jax.Array, key: jax.Array, zeta: jax.Array) -> MDP:
     return mdp
 
 
-def _at_cell(space: Any, key: jax.Array, cell: tuple[jax.Array, jax.Array]) -> MDP:
+def _at_cell(space: Space, key: Key, cell: tuple[jax.Array, jax.Array]) -> MDP:
     return _at(space, cell[0], key, cell[1])
 
 
 class _Members(Models):
-    """Models by vector. Each gets `seeds` consecutive runs, and all get the same luck."""
+    """Models by vector. Each gets `seeds` consecutive runs, and all get the same noise."""
 
     def __init__(
-        self, space: Any, root_seed: int, first_seed: int, vectors: np.ndarray, seeds: int
+        self, space: Space, root_seed: int, first_seed: int, vectors: np.ndarray, seeds: int
     ) -> None:
         self.fixed, self.model = False, Partial(_at_cell, space)
         self.root_seed, self.first_seed = np.uint32(root_seed), first_seed
         self._vectors, self._seeds = vectors, seeds
 
-    def cells(self, seeds: np.ndarray, zetas: np.ndarray) -> tuple[np.ndarray, Any]:
+    def cells(
+        self, seeds: np.ndarray, zetas: np.ndarray
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         members, own = np.divmod(seeds, self._seeds)
         numbers, zetas = super().cells(own, zetas)
         return numbers, (self._vectors[members].astype(zetas.dtype), zetas)
@@ -65,7 +71,9 @@ class _Members(Models):
 class Arena:
     """Rounds of `runs` runs for each agent. Making it checks the input, and simulates nothing."""
 
-    def __init__(self, agents: dict[str, Any], space: Any, runs: int, **problem: Any) -> None:
+    def __init__(
+        self, agents: Mapping[str, Agent], space: Space, runs: int, **problem: Any
+    ) -> None:
         """`problem` has `sweep`'s zeta, episodes, root_seed and precision."""
         self.size, self._runs = int(space.size), runs
         self._x64 = problem["precision"] == "float64"
@@ -80,7 +88,8 @@ class Arena:
     def model(self, vector: np.ndarray) -> MDP:
         """One of the space's, on the host."""
         with jax.enable_x64(self._x64):
-            return Models(Partial(_at, self._space, vector), 0).sample(self.experiment.zetas[0])  # type: ignore[return-value]
+            models = Models(Partial(_at, self._space, vector), 0)
+            return cast(MDP, models.sample(self.experiment.zetas[0]))
 
     def play(self, vectors: np.ndarray, number: int, progress: Listener = None) -> np.ndarray:
         """Each agent's mean regret `[agents, vectors]` in a round. It is NaN if a run is not ok.
@@ -100,4 +109,4 @@ class Arena:
                 seeds, _, settings = group.numbering.locate(np.asarray(batch))
                 places = np.array(group.numbering.members)[settings]
                 regret[places, seeds] = np.where(values["ok"], values["regret"][:, 0], np.nan)
-        return regret.reshape(len(regret), len(vectors), -1).mean(-1)
+        return np.asarray(regret.reshape(len(regret), len(vectors), -1).mean(-1))

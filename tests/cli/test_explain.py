@@ -15,15 +15,22 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("agent", [jl.agents.CertLSVIUCB(), jl.agents.RandomizedLSVI()], ids=type)
+@pytest.mark.parametrize(
+    "agent",
+    [
+        jl.agents.CertLSVIUCB(),
+        pytest.param(jl.agents.RandomizedLSVI(), marks=pytest.mark.exhaustive),
+    ],
+    ids=type,
+)
 def test_regret_is_booked_where_it_arose(agent, tmp_path):
     family, experiment = jl.envs.RandomLinear(horizon=3), {"zeta": 0.2, "episodes": 150}
     data = jl.sweep({"a": agent}, {"m": family}, seeds=3, out=tmp_path, **experiment)
-    found, final = replay(tmp_path / "results.nc", {}), data["regret"][0, 0, 0, :, -1].values
-    assert found.which == {"model": "m", "agent": "a", "zeta": 0.2, "seed": final.argmax()}
+    replayed, final = replay(tmp_path / "results.nc", {}), data["regret"][0, 0, 0, :, -1].values
+    assert replayed.which == {"model": "m", "agent": "a", "zeta": 0.2, "seed": final.argmax()}
     with jax.enable_x64(True):
         model_key, key = jl.run_keys(0, final.argmax())
-        mdp = family(model_key, 0.2)
+        mdp = jax.jit(family)(model_key, 0.2)
         run = jl.simulate(
             agent, mdp, key, 150, True, at=range(1, 151), probe=["policy", "estimate"]
         )
@@ -35,12 +42,14 @@ def test_regret_is_booked_where_it_arose(agent, tmp_path):
         for h, actions in enumerate(policy):
             lost[k, h] = here * (v[h] - q[h, states, actions])
             here = here @ moves[h, states, actions]
-    np.testing.assert_allclose(found.seen["lost"], lost.cumsum(0)[found.episodes - 1], atol=1e-9)
-    assert found.seen["lost"][-1].sum() == pytest.approx(final.max())
-    early = found.episodes[:-1]
+    np.testing.assert_allclose(
+        replayed.seen["lost"], lost.cumsum(0)[replayed.episodes - 1], atol=1e-9
+    )
+    assert replayed.seen["lost"][-1].sum() == pytest.approx(final.max())
+    early = replayed.episodes[:-1]
     above = run.diagnostics["estimate"][early - 1] - v[0, starts[early]]
-    np.testing.assert_allclose(found.seen["estimate"][:-1], above, atol=1e-9)
-    assert ("phases" in found.seen) == isinstance(agent, jl.agents.CertLSVIUCB)
+    np.testing.assert_allclose(replayed.seen["estimate"][:-1], above, atol=1e-9)
+    assert ("phases" in replayed.seen) == isinstance(agent, jl.agents.CertLSVIUCB)
     done = CliRunner().invoke(app, ["explain", str(tmp_path)], catch_exceptions=False)
     assert f"seed {final.argmax()}: regret {final.max():.4g} after 150" in done.stdout
     assert (tmp_path / "explain.png").stat().st_size > 50_000

@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+import os
 import time
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
@@ -8,17 +7,20 @@ from functools import partial
 import numpy as np
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 import jaxlinrl as jl
 from bench import cases, peers
 from bench import compare as beside_peers
 from bench.peers.inputs import successor_lists
-from jaxlinrl.benchmark import tuning
+from jaxlinrl.benchmark import agreement, timing, tuning
 from jaxlinrl.benchmark.agreement import compare
 from jaxlinrl.benchmark.timing import in_new_process, widen
 from jaxlinrl.benchmark.workload import resolve
+from jaxlinrl.cli import app
 from jaxlinrl.envs.transitions import Dense, Sparse
 
+GREEDY = "tests.sweep_helpers:Greedy"
 PEER_AGENTS = {
     "lsvi": cases.LSVI,
     "cert": cases.CERT,
@@ -62,8 +64,8 @@ def test_a_comparison_fills_its_row():
 
 def test_peers_list_only_possible_successors():
     table = np.array([[0, 0.25, 0.75], [0, 1, 0], [0.5, 0, 0.5]]).reshape(1, 1, 3, 1, 3)
-    for kernel in Dense(table), Sparse(np.broadcast_to(np.arange(3), table.shape), table):
-        successors, chances = map(np.squeeze, successor_lists(kernel))
+    for transitions in Dense(table), Sparse(np.broadcast_to(np.arange(3), table.shape), table):
+        successors, chances = map(np.squeeze, successor_lists(transitions))
         assert successors.tolist() == [[1, 2], [1, 0], [0, 2]]
         assert chances.tolist() == [[0.25, 0.75], [1, 0], [0.5, 0.5]]
 
@@ -97,6 +99,12 @@ def test_runs_are_added_until_throughput_stops_rising(latency, rate, fewest, mos
     assert widen(timed, 2, timed(2), duration=0) == 2
 
 
+@pytest.mark.slow
+def test_a_new_process_has_its_own_variables():
+    assert in_new_process(os.getenv, "JAXLINRL_BLOCK", JAXLINRL_BLOCK="7") == "7"
+    assert os.getenv("JAXLINRL_BLOCK") != "7"
+
+
 def test_a_process_is_ended_at_its_deadline():
     def others():
         return {p.pid for p in psutil.Process().children() if "spawn_main" in str(p.cmdline())}
@@ -122,56 +130,72 @@ def test_tuning_keeps_clear_gains_with_equal_results_and_says_what_it_skipped(mo
 
     monkeypatch.setattr(tuning, "in_new_process", device)
     monkeypatch.setenv("XLA_FLAGS", "--mine")
-    found = tuning.tune(None, 9, "float64", 1, 0, {"platform": "gpu", "threads": 2}, deadline=0)
+    machine = {"platform": "gpu", "threads": 2}
+    record = tuning.tune(None, 9, "float64", 1, 0, machine, deadline=0).record()
     flags = "--mine --xla_gpu_enable_command_buffer=+WHILE,+CONDITIONAL"
-    assert found["best"] == {
+    assert record["best"] == {
         "name": "width 128, CUDA graphs with loops, block 16",
         "precision": "float64",
         "batch_size": 128,
         "variables": {"XLA_FLAGS": flags, "JAXLINRL_BLOCK": "16"},
     }
-    assert found["gain"] == 9
-    assert found["trials"][-1]["precision"] == "float32"
-    assert found["skipped"] == {
+    assert record["gain"] == 9
+    assert record["trials"][-1]["precision"] == "float32"
+    assert record["skipped"] == {
         "width 128, CUDA graphs with unrolled loops": "it failed (It aborted)",
         "width 128, CUDA graphs with loops, block 128": "out of time",
     }
 
 
+@pytest.fixture(params=["here", pytest.param("in processes", marks=pytest.mark.exhaustive)])
+def bench(request, monkeypatch, tmp_path):
+    """`jaxlinrl bench` on a trivial agent. Its `asked` lists the variables of each process."""
+
+    def here(function, *arguments, deadline=None, **variables):
+        return function(*arguments)
+
+    def noted(function, *arguments, deadline=None, **variables):
+        run.asked.append(variables)
+        call = here if request.param == "here" else in_new_process
+        return call(function, *arguments, deadline=deadline, **variables)
+
+    def run(*flags):
+        words = ["bench", "--agent", GREEDY, "--model", "tests.sweep_helpers:bandits", *flags]
+        words += ["--episodes", "300", "--seconds", "0", "--out", str(tmp_path)]
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout, json.loads((tmp_path / "bench.json").read_text())
+
+    run.asked = []
+    for module in (agreement, timing, tuning):
+        monkeypatch.setattr(module, "in_new_process", noted)
+    return run
+
+
 @pytest.mark.slow
-@pytest.mark.exhaustive
-def test_the_command_tunes(tmp_path):
-    command = [sys.executable, "-m", "jaxlinrl.cli", "bench", "--agent", "Uniform", "--tune"]
-    command += ["--model", "RareContextBandit"]  # the quickest to compile
-    command += ["--episodes", "50", "--seconds", "0", "--repeats", "1", "--out", tmp_path]
-    two = subprocess.run([*command, "--agent", "UCBVI"], capture_output=True, text=True)
-    assert "give --agent once" in two.stderr
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    results = json.loads((tmp_path / "bench.json").read_text())
+def test_the_command_checks_measures_and_does_not_overwrite(bench, tmp_path):
+    _, results = bench("--check", "--repeats", "2")
+    assert bench.asked[-3:] == [{"JAX_PLATFORMS": "cpu"}, {"JAXLINRL_ONE_KERNEL": "gpu"}, {}]
+    assert results["agreement"][GREEDY]["equal_runs"] == 64
+    rates = results["agents"][GREEDY]["episodes_per_second"]
+    assert 0 < rates["min"] <= rates["median"] <= rates["max"]
+    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(jl.InputError, match="--overwrite"):
+        bench()
+
+
+@pytest.mark.slow
+def test_the_command_tunes(bench):
+    with pytest.raises(jl.InputError, match="give --agent once"):
+        bench("--tune", "--agent", "UCBVI")
+    printed, results = bench("--tune", "--repeats", "1")
     assert results["format_version"] == 1
-    assert results["agreement"]["Uniform"]["agrees"]
+    assert results["agreement"][GREEDY]["agrees"]
     trials, skipped = results["tuning"]["trials"], results["tuning"]["skipped"]
-    assert results["agents"]["Uniform"] == trials[0]["result"]
+    assert results["agents"][GREEDY] == trials[0]["result"]
     assert not any("failed" in reason for reason in skipped.values())
     regrets = [trial["result"]["mean_regret"] for trial in trials]
     assert len(regrets) > 1
     np.testing.assert_allclose(regrets, regrets[0], rtol=1e-4)
-    assert f"Best: {results['tuning']['best']['name']}" in done.stdout
-    assert "Skipped CUDA graphs: this device is not a GPU." in done.stdout
-
-
-@pytest.mark.slow
-def test_the_command_checks_measures_and_does_not_overwrite(tmp_path):
-    command = [sys.executable, "-m", "jaxlinrl.cli", "bench", "--agent", "Uniform", "--check"]
-    command += ["--episodes", "50", "--seconds", "0", "--repeats", "2", "--out", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    results = json.loads((tmp_path / "bench.json").read_text())
-    assert results["agreement"]["Uniform"]["equal_runs"] == 64
-    rates = results["agents"]["Uniform"]["episodes_per_second"]
-    assert 0 < rates["min"] <= rates["median"] <= rates["max"]
-    assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
-    again = subprocess.run(command, capture_output=True, text=True)
-    assert again.returncode == 1
-    assert "--overwrite" in again.stderr
+    assert f"Best: {results['tuning']['best']['name']}" in printed
+    assert "Skipped CUDA graphs: this device is not a GPU." in printed

@@ -18,7 +18,7 @@ from jaxlinrl.searching.population import Arena
 from tests.envs.models import assert_same_model
 from tests.reference import cert_lsvi_ucb
 from tests.reference.exact import assert_replays
-from tests.sweep_helpers import snapshot
+from tests.sweep_helpers import Greedy, snapshot
 
 BANDITS = jl.envs.LinearSpace(states=2, actions=3, horizon=1, dim=2)
 SMALL = {"episodes": 40, "population": 16, "seeds": 32, "generations": 30}
@@ -44,8 +44,10 @@ def test_a_round_is_each_models_runs_on_seeds_of_its_own(x64):
     vectors = np.random.default_rng(0).normal(size=(16, BANDITS.size))
     regret = Arena(agents, BANDITS, 32, **problem).play(vectors, 5)
     keys = [jl.run_keys(3, FIRST_SEED + 5 * 32 + seed)[1] for seed in range(2)]
+    space = jax.jit(BANDITS)
+    models = [space(vector, 0.25) for vector in vectors]
     for row, agent in zip(regret, (GREEDY, LinUCB(misspecification=0.25)), strict=True):
-        runs = [[jl.simulate(agent, BANDITS(x, 0.25), key, 40) for key in keys] for x in vectors]
+        runs = [[jl.simulate(agent, mdp, key, 40) for key in keys] for mdp in models]
         np.testing.assert_allclose(row, [(a.regret[-1] + b.regret[-1]) / 2 for a, b in runs])
 
 
@@ -56,7 +58,7 @@ def test_it_finds_the_bandit_that_traps_a_greedy_agent(found, x64):
     assert bold < 5
     assert found.confirmed
     assert found.scores[-1] > found.scores[0] + 20
-    assert_same_model(found.model, BANDITS(found.vector, 0.25), atol=1e-12)
+    assert_same_model(found.model, jax.jit(BANDITS)(found.vector, 0.25), atol=1e-12)
     assert jl.analysis.misspecification(found.model).zeta.upper <= 0.25 + 1e-9
     assert "Confirmed: the agent's excess" in str(found)
     assert "Is it a linear MDP?" in str(found)
@@ -144,8 +146,8 @@ def test_a_users_space_is_searched_and_an_edit_to_it_is_not_resumed(tmp_path):
 
 @pytest.mark.slow
 def test_a_model_with_runs_that_are_not_ok_never_wins():
-    """Past a mean of 1, which would cost it more, Cert-LSVI-UCB's assumption is broken."""
-    found = search(CertLSVIUCB(gamma=100), TwoArms(1.8), None)
+    """Past a mean of 1, which would cost it more, the agent's assumption is broken."""
+    found = search(Greedy(noise=100), TwoArms(1.8), None)
     assert 0.9 < np.asarray(found.model.rewards).max() <= 1
     assert found.data["ok"].all()
 
@@ -220,7 +222,23 @@ def test_the_command_saves_describes_and_tries_other_conditions(found, tmp_path)
         CliRunner().invoke(app, ["search", "--set=gamma=1,2"], catch_exceptions=False)
 
 
+def test_by_default_the_command_asks_what_the_certificate_gains(monkeypatch, tmp_path):
+    asked = {}
+
+    def stop(**arguments):
+        asked.update(arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxlinrl.searching.search", stop)
+    done = CliRunner().invoke(app, ["search", "--out", str(tmp_path)], catch_exceptions=False)
+    assert (asked["agent"], asked["versus"]) == (CertLSVIUCB(certify=False), CertLSVIUCB())
+    assert (asked["space"], asked["zeta"], asked["episodes"]) == (jl.envs.LinearSpace(), 0.25, 2000)
+    assert done.exit_code == 130
+    assert "the same command resumes" in done.stderr
+
+
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_transcription_confirms_the_regret_of_a_model_found_for_the_certificate(x64):
     agents = CertLSVIUCB(certify=False), CertLSVIUCB()
     found = jl.search(agents[0], jl.envs.LinearSpace(), agents[1], 0.25, 300, seeds=16)

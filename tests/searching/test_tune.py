@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import jaxlinrl as jl
 from jaxlinrl.cli import app
 from jaxlinrl.searching import noisy
-from jaxlinrl.searching.ranges import Range
+from jaxlinrl.searching.hyperparameters import Range
 from jaxlinrl.sweeps.execution import placing
 from tests.sweep_helpers import Greedy, bandits
 
@@ -25,6 +25,7 @@ TABLE = {
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_lsvi_ucb_gets_under_30_on_fresh_seeds():
     family = jl.envs.RandomLinear()
     agent = jl.tune(jl.agents.LSVIUCB(), family, beta=(0.01, 10), ridge=(1e-4, 10), zeta=0.1)

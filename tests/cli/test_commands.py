@@ -4,10 +4,12 @@ import csv
 import gc
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 import warnings
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ import pytest
 import jaxlinrl as jl
 from jaxlinrl import cli
 from jaxlinrl.agents import BUILT_IN, LSVIUCB, CertLSVIUCB, LinUCB
-from jaxlinrl.cli.flags import draft_of
+from jaxlinrl.cli.flags import draft_of, parse_overrides
 from jaxlinrl.config.catalog import FAMILIES
 from jaxlinrl.sweeps.spec.settings import expand
 from tests.sweep_helpers import ROOT, SMALL_FLAGS, assert_same, small, snapshot
@@ -88,7 +90,7 @@ def test_flags_override_the_file(tmp_path):
         "[agents.UCBVI]"
     )
     settings = ["ridge=3", "v1.0.growing=True", "misspecification=zeta,2*zeta"]
-    overrides = {"seeds": 5, "episodes": None}
+    overrides = parse_overrides(seeds="5", episodes=None)
     agents = ["v1.0", "c=CertLSVIUCB", "linucb"]
     arguments = draft_of(
         file, overrides, agents=agents, settings=settings, options=["gap=0.3"]
@@ -101,6 +103,42 @@ def test_flags_override_the_file(tmp_path):
     }
     assert arguments["model"] == jl.envs.RandomLinear(dim=3, gap=0.3)
     assert (arguments["seeds"], arguments["episodes"]) == (5, 7)
+
+
+def test_the_default_sweep_is_the_manuals_and_other_flags_resize_it():
+    page = (ROOT / "docs/commands.md").read_text("utf-8")
+    table = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.S)[1])
+    assert draft_of(None, {}).arguments == jl.read_experiment(table)
+    assert draft_of(None, {"seeds": 4}).arguments == jl.read_experiment(table, seeds=4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "table"),
+    [
+        ({"model": "RandomLinear"}, {}),
+        ({"options": ["dim=3"]}, {"model": {"dim": 3}}),
+        ({"agents": ["LSVIUCB"]}, {"agents": {"LSVIUCB": {}}}),
+        ({"settings": ["no rounding.rounding=false"]}, {}),
+        ({"ranges": ["gamma=0.1,1"]}, {}),
+    ],
+)
+def test_a_command_that_names_anything_takes_the_posters_defaults(flags, table):
+    arguments = draft_of(None, {}, **flags).arguments
+    assert arguments == jl.read_experiment(table)
+    assert isinstance(arguments["model"], jl.envs.RandomLinear)
+    assert (arguments["seeds"], arguments["episodes"], len(arguments["zeta"])) == (64, 2000, 6)
+
+
+@pytest.mark.slow
+def test_the_default_sweep_shows_regret_that_stops_and_regret_that_grows():
+    arguments = draft_of(None, {"seeds": 8, "at": [10_000, 20_000]}).arguments
+    data = jl.sweep(**arguments)
+    assert data["ok"].all()
+    half, final = data["regret"].median("seed").transpose("episode", "zeta", "agent").values
+    for (cert, anytime, fixed), growth in zip(final[:2], (final / half)[:2], strict=True):
+        assert 2 * fixed < cert < anytime / 1.5
+        assert growth[0] < 1.01 < 1.05 < growth[1]
+    assert (final[2] > 1.5 * half[2]).all()
 
 
 def test_a_dry_run_counts_and_writes_nothing(command):
@@ -161,7 +199,9 @@ def test_list_shows_agents_families_and_parameters(command):
     shown = command("list").out
     assert all(f"\n{name}: " in shown for name in [*BUILT_IN, *FAMILIES])
     assert "λ, the regularisation (above 0)" in shown
-    assert "RiverSwim" not in command("list", "lsviucb").out
+    alone = command("list", "lsviucb").out
+    assert "λ, the regularisation (above 0)" in alone
+    assert not any(text in alone for text in ("RiverSwim", "Args:", "Attributes:", ">>>"))
     assert "Did you mean 'UCBVI'" in command("list", "UCBV").status
 
 
@@ -170,7 +210,7 @@ def test_heavy_libraries_load_only_when_they_are_needed():
         "import json, sys\n"
         "names = {'jax', 'xarray', 'pandas', 'matplotlib', 'scipy'}\n"
         "heavy = lambda: sorted(names & {*sys.modules})\n"
-        "import jaxlinrl.cli\nfirst = heavy()\nimport jaxlinrl.cli.flags\n"
+        "import jaxlinrl.cli\nfirst = heavy()\nimport jaxlinrl.config.experiment_files\n"
         "print(json.dumps([first, heavy()]))"
     )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, cwd=ROOT)
