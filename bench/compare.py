@@ -63,12 +63,12 @@ def _digits(value: float, count: int) -> str:
     return f"{float(f'{value:.{count}g}'):,.12g}"
 
 
-def row(name: str, case: Case, found: dict[str, Any]) -> str:
+def row(name: str, case: Case, timing: dict[str, Any]) -> str:
     """A line of the Markdown table."""
-    rates = (_digits(found[side]["median"], 3) for side in ("ours", "theirs"))
-    median, least, most = (_digits(found["ratio"][key], 2) for key in ("median", "min", "max"))
+    rates = (_digits(timing[side]["median"], 3) for side in ("ours", "theirs"))
+    median, least, most = (_digits(timing["ratio"][key], 2) for key in ("median", "min", "max"))
     cells = name, f"{case.seeds:,} × {case.episodes:,}", *rates, f"{median} ({least}–{most})"
-    cells += f"{found['compile']:.1f}", found["equal"], f"{found['peak_bytes'] / 1e6:,.0f}"
+    cells += f"{timing['compile']:.1f}", timing["equal"], f"{timing['peak_bytes'] / 1e6:,.0f}"
     return f"| {' | '.join(cells)} |"
 
 
@@ -83,8 +83,8 @@ def main() -> None:
         parser.error("--repeats must be at least 1")
     print(machine(), HEADER, sep="\n", flush=True)
     for name in options.cases or CASES:
-        found = in_new_process(compare, CASES[name], options.repeats)
-        print(row(name, CASES[name], found), flush=True)
+        timing = in_new_process(compare, CASES[name], options.repeats)
+        print(row(name, CASES[name], timing), flush=True)
 
 
 if __name__ == "__main__":

@@ -64,11 +64,11 @@ class CompiledText:
         for line in text.splitlines():
             if match := _INSTRUCTION.match(line):
                 root, name, shape, opcode, operands, attributes = match.groups()
-                found = Instruction(name, shape, opcode, _names(operands), attributes)
+                instruction = Instruction(name, shape, opcode, _names(operands), attributes)
                 computation = next(reversed(self.computations))
-                self.computations[computation][name] = found
+                self.computations[computation][name] = instruction
                 if root:
-                    self.roots[computation] = found
+                    self.roots[computation] = instruction
             elif match := _HEAD.match(line):
                 self.computations[match[2]] = {}
                 if match[1]:

@@ -112,15 +112,15 @@ def _count(block: ir.Block, counts: ir.Value, units: Iterator[np.ndarray]) -> No
 
 
 def _shares(block: ir.Block, times: int, counts: Iterator[int]) -> list[list[float]]:
-    found = []
+    shares = []
     for site in _sites_in(block):
         own: list[float] = []
-        found.append(own)
+        shares.append(own)
         for body in _bodies(site):
             count = next(counts)
             own.append(count / max(times, 1))
-            found += _shares(body, count, counts)
-    return found
+            shares += _shares(body, count, counts)
+    return shares
 
 
 def measure_trips(module: ir.Module, arguments: list[Any]) -> list[list[float]]:

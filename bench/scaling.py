@@ -9,7 +9,7 @@ from bench.cases import CERT, LSVI, Case
 from bench.compare import HEADER, compare, row
 from jaxlinrl.benchmark.timing import in_new_process
 from jaxlinrl.report.figures import legend_below, panels
-from jaxlinrl.report.style import finish, line_style
+from jaxlinrl.report.figures.style import finish, line_style
 
 DEFAULTS = {"runs": 128, "episodes": 2000, "states": 4, "actions": 5, "horizon": 2, "dim": 8}
 FACTORS = (1, 3, 10)
@@ -27,18 +27,18 @@ def main() -> None:
 
         def measure(name: str, sizes: dict, label: str = label, agent: Any = agent) -> dict:
             case = case_of(agent, sizes)
-            found = in_new_process(compare, case)
-            print(row(f"{label}, {name}", case, found), flush=True)
-            return found
+            timing = in_new_process(compare, case)
+            print(row(f"{label}, {name}", case, timing), flush=True)
+            return timing
 
         default = measure("default", DEFAULTS)
         for ax, (name, size) in zip(axes, DEFAULTS.items(), strict=True):
             sizes = [size * factor for factor in FACTORS]
-            found = [default, *(measure(f"{name}={n}", DEFAULTS | {name: n}) for n in sizes[1:])]
+            timings = [default, *(measure(f"{name}={n}", DEFAULTS | {name: n}) for n in sizes[1:])]
             for side, who, dashes in ("ours", "jaxlinrl", "-"), ("theirs", "peer", ":"):
                 style = line_style(index, marker=True) | {"linestyle": dashes}
                 ax.loglog(
-                    sizes, [f[side]["median"] for f in found], label=f"{label}, {who}", **style
+                    sizes, [f[side]["median"] for f in timings], label=f"{label}, {who}", **style
                 )
             ax.set_xticks(sizes, [f"{n:,}" for n in sizes])
             ax.set_xticks([], minor=True)

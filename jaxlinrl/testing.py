@@ -152,7 +152,7 @@ def _match(agent: Agent, mdp: MDP, episodes: int) -> Match:
 
 def _in_blocks(agent: Agent, mdp: MDP, episodes: int) -> History | None:
     """The audit's run, with the episodes that keep a plan absorbed many at a time."""
-    match, how = _match(agent, mdp, episodes), Settings(kernel="0", block=30)
+    match, how = _match(agent, mdp, episodes), Settings(native="0", block=30)
     first = run.start(match, as_real(0), record=True)
     last = engine.advance(match, first, jnp.int32(episodes), False, Watch(), how)
     return last.tally.history
@@ -196,7 +196,7 @@ def _audit(agent: Agent[State, Plan], mdp: MDP, episodes: int, budget: int) -> t
         return following, _Audit(outcome.row(), policy_of(plan), elsewhere, keeps, absorbs)
 
     first = jax.tree.map(jnp.asarray, agent.init(problem))
-    last, audits = lax.scan(step, first, match.luck_after(jnp.int32(0), episodes))
+    last, audits = lax.scan(step, first, match.noise_after(jnp.int32(0), episodes))
     return audits, optional(agent, "healthy")(problem, last)
 
 

@@ -1,6 +1,6 @@
 """The loops that an expert would write for LSVI-UCB and Cert-LSVI-UCB, one for each kind of model.
 
-Each plays the runs of `jaxlinrl.sweep`, with the same models and luck, and gives the same regret.
+Each plays the runs of `jaxlinrl.sweep`, with the same models and noise, and gives the same regret.
 """
 
 from collections.abc import Callable

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 from bench.peers import decisions, native
 from bench.peers.decisions import ACTION, PHASE, ROWS, VALUE
 from bench.peers.inputs import Cert, Lsvi, Runs, cumulative
-from bench.peers.luck import CHUNK, draw_chunk
+from bench.peers.noise import CHUNK, draw_chunk
 from jaxlinrl.envs.transitions import Factored
 
 _be_greedy, _before_phases, _begin, _eliminate, _round_all = (
@@ -44,7 +44,7 @@ class _World:
         self.columns = self.features.T.reshape(runs.dim, -1).copy()
         self.rows = self.columns.T.copy()
 
-    def luck(self, seed: Array, episodes: int) -> Iterator[Array]:
+    def noise(self, seed: Array, episodes: int) -> Iterator[Array]:
         chunk = np.empty((len(self.gaps), CHUNK))
         for played in range(0, episodes, CHUNK):
             draw_chunk(seed, played + 1, chunk)
@@ -112,7 +112,7 @@ def _lsvi(world: _World, seed: Array, episodes: int, agent: Lsvi) -> float:
     fits = [_Fit(world, agent.ridge, []) for _ in range(H)]
     squares = np.tile(np.square(columns).sum(0) / agent.ridge, (H, 1))
     policy, search, regret = np.zeros((H, S), int), np.zeros((ROWS, S)), 0.0
-    for uniforms in world.luck(seed, episodes):
+    for uniforms in world.noise(seed, episodes):
         search[VALUE], losses = 0, np.zeros(S)
         for h in reversed(range(H)):
             q = fits[h].weights(search[VALUE]) @ columns
@@ -135,7 +135,7 @@ def _cert(world: _World, seed: Array, episodes: int, agent: Cert) -> float:
     (policy, joins), (values, losses) = np.full((2, H, S), -1), np.zeros((2, H + 1, S))
     search, penalty = np.zeros((ROWS, S)), np.zeros((A, S))
     limit, changed, regret = 0, H, 0.0
-    for played, uniforms in enumerate(world.luck(seed, episodes)):
+    for played, uniforms in enumerate(world.noise(seed, episodes)):
         if played == len(columns) * 4**limit:
             for h in range(H if limit else 0):
                 fits[h].append(_Fit(world, agent.ridge, waiting[h]))

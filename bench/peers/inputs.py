@@ -55,7 +55,7 @@ def _without_repeats(stages: Array) -> Array:
 def draw_runs(model: Any, zeta: float, seeds: int, with_features: bool) -> Runs:
     """The runs that `sweep` plays on a fixed model or a family, in float64."""
 
-    def luck_seed(run_key: jax.Array) -> jax.Array:
+    def noise_seed(run_key: jax.Array) -> jax.Array:
         return jax.random.bits(jax.random.split(run_key)[0], (2,), np.uint32)
 
     def parts(mdp: jl.MDP) -> tuple:
@@ -67,13 +67,13 @@ def draw_runs(model: Any, zeta: float, seeds: int, with_features: bool) -> Runs:
     with jax.enable_x64(True):
         numbers = np.arange(seeds, dtype=np.uint32)
         model_keys, run_keys = jax.vmap(lambda seed: jl.run_keys(0, seed))(numbers)
-        words = np.array(jax.vmap(luck_seed)(run_keys))
+        words = np.array(jax.vmap(noise_seed)(run_keys))
         if isinstance(model, jl.MDP):
-            found = jax.tree.map(lambda leaf: np.asarray(leaf)[None], parts(model))
+            drawn = jax.tree.map(lambda leaf: np.asarray(leaf)[None], parts(model))
         else:
             draw = jax.jit(jax.vmap(lambda key: parts(model(key, zeta))))
-            found = jax.tree.map(np.asarray, draw(model_keys))
-    rewards, q, initial, transitions, features, dims = found
+            drawn = jax.tree.map(np.asarray, draw(model_keys))
+    rewards, q, initial, transitions, features, dims = drawn
     best = q.max(-1, keepdims=True)
     gaps = np.where(q >= best - TIE * np.maximum(1, np.abs(best)), 0, best - q)
     features = _without_repeats(features) if with_features else None
@@ -94,27 +94,27 @@ def constants_of(agent: Any, runs: Runs, episodes: int) -> Lsvi | Cert:
     return Cert(float(agent.ridge), agent.gamma * (scales / scales[0]), steps, bool(agent.certify))
 
 
-def written_out(kernel: Dense | Sparse | Factored) -> Array:
+def written_out(transitions: Dense | Sparse | Factored) -> Array:
     """`[M, T, S, A, S]` probabilities, for small models."""
-    if isinstance(kernel, Dense):
-        return np.array(kernel.probabilities)
-    if isinstance(kernel, Sparse):
-        hits = kernel.successors[..., None] == np.arange(kernel.successors.shape[2])
-        return (kernel.probabilities[..., None] * hits).sum(-2)
-    zeta = kernel.zeta.reshape(-1, 1, 1, 1, 1)
-    jumps = kernel.jumps[..., None] == np.arange(kernel.anchors.shape[-1])
-    return (1 - zeta) * (kernel.mixture @ kernel.anchors[:, :, None]) + zeta * jumps
+    if isinstance(transitions, Dense):
+        return np.array(transitions.probabilities)
+    if isinstance(transitions, Sparse):
+        hits = transitions.successors[..., None] == np.arange(transitions.successors.shape[2])
+        return (transitions.probabilities[..., None] * hits).sum(-2)
+    zeta = transitions.zeta.reshape(-1, 1, 1, 1, 1)
+    jumps = transitions.jumps[..., None] == np.arange(transitions.anchors.shape[-1])
+    return (1 - zeta) * (transitions.mixture @ transitions.anchors[:, :, None]) + zeta * jumps
 
 
-def successor_lists(kernel: Dense | Sparse | Factored) -> tuple[Array, Array]:
+def successor_lists(transitions: Dense | Sparse | Factored) -> tuple[Array, Array]:
     """States and their probabilities `[M, T, S, A, B]`, with B as small as it can be."""
-    listed = isinstance(kernel, Sparse)
-    table = kernel.probabilities if listed else written_out(kernel)
+    listed = isinstance(transitions, Sparse)
+    table = transitions.probabilities if listed else written_out(transitions)
     *cell, column = places = np.nonzero(table)
     rows = np.ravel_multi_index(cell, table.shape[:-1])
     slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
     shape = (*table.shape[:-1], slots.max() + 1)
     successors, probabilities = np.zeros(shape, np.uint32), np.zeros(shape)
-    successors[(*cell, slots)] = kernel.successors[places] if listed else column
+    successors[(*cell, slots)] = transitions.successors[places] if listed else column
     probabilities[(*cell, slots)] = table[places]
     return successors, probabilities

@@ -15,7 +15,6 @@ from bench.peers import algebra, decisions
 from bench.peers.algebra import add_scaled, dot, learn, regress, set_diagonal
 from bench.peers.decisions import ACTION, PHASE, ROWS, VALUE, keep
 from bench.peers.inputs import Cert, Lsvi, Runs, cumulative, written_out
-from bench.peers.luck import CHUNK, draw, luck_of
 from bench.peers.native import (
     aligned,
     compiled,
@@ -29,17 +28,18 @@ from bench.peers.native import (
     view,
     viewing,
 )
+from bench.peers.noise import CHUNK, draw, noise_of
 from bench.peers.vectors import combine
 
 
 @viewing
 def _model(models: tuple, run: int, S: int, A: int, H: int, d: int) -> tuple:
-    features, columns, rewards, kernel, moves, gaps, starts = models
+    features, columns, rewards, transitions, moves, gaps, starts = models
     return (
         fixed(own(features, run), (features.shape[1], S, A, d)),
         fixed(own(columns, run), (columns.shape[1], d, A * S)),
         fixed(own(rewards, run), (H, S, A)),
-        fixed(own(kernel, run), (H, S, A, S)),
+        fixed(own(transitions, run), (H, S, A, S)),
         fixed(own(moves, run), (H, S, A, S)),
         fixed(own(gaps, run), (H, S, A)),
         fixed(own(starts, run), (S,)),
@@ -47,10 +47,10 @@ def _model(models: tuple, run: int, S: int, A: int, H: int, d: int) -> tuple:
 
 
 @inlined
-def _loss(h: int, s: int, policy: Array, gaps: Array, kernel: Array, losses: Array) -> float:
+def _loss(h: int, s: int, policy: Array, gaps: Array, transitions: Array, losses: Array) -> float:
     """V* − V^π in a state, from the next stage's."""
     a = policy[h, s]
-    return gaps[h, s, a] + (dot(kernel[h, s, a], losses[h + 1]) if h < len(gaps) - 1 else 0.0)
+    return gaps[h, s, a] + (dot(transitions[h, s, a], losses[h + 1]) if h < len(gaps) - 1 else 0.0)
 
 
 @inlined
@@ -83,11 +83,13 @@ def _lsvi(S: int, A: int, H: int, d: int) -> Callable:
     def play(models: tuple, seeds: Array, K: int, agent: Lsvi, work: tuple, regrets: Array) -> None:
         inverse, moments = fixed(work[0], (H, d, d)), fixed(work[1], (H, S + 1, d))
         squares, losses = fixed(work[2], (H, N)), fixed(work[3], (H, S))
-        policy, luck = fixed(work[4], (H, S)), fixed(work[5], (H, CHUNK))
+        policy, noise = fixed(work[4], (H, S)), fixed(work[5], (H, CHUNK))
         v, w, q = view(stack(d), d), view(stack(d), d), view(stack(N), N)
         search = view(stack(SEARCH), (ROWS, S))
         for run in range(len(seeds)):
-            phi, columns, rewards, kernel, moves, gaps, starts = _model(models, run, S, A, H, d)
+            phi, columns, rewards, transitions, moves, gaps, starts = _model(
+                models, run, S, A, H, d
+            )
             fill(moments, 0.0)
             for h in range(H):
                 set_diagonal(inverse[h], 1 / agent.ridge)
@@ -105,10 +107,10 @@ def _lsvi(S: int, A: int, H: int, d: int) -> Callable:
                     decisions.be_greedy(fixed(q, (A, S)), H, search)
                     keep(search, ACTION, policy[h])
                     for other in range(S if h else 0):
-                        losses[h, other] = _loss(h, other, policy, gaps, kernel, losses)
-                uniforms = luck_of(seeds[run], played, luck)
+                        losses[h, other] = _loss(h, other, policy, gaps, transitions, losses)
+                uniforms = noise_of(seeds[run], played, noise)
                 s = draw(starts, uniforms[0])
-                regret += _loss(0, s, policy, gaps, kernel, losses)
+                regret += _loss(0, s, policy, gaps, transitions, losses)
                 for h in range(H):
                     a = policy[h, s]
                     t = draw(moves[h, s, a], uniforms[h + 1]) if h < H - 1 else s
@@ -131,14 +133,16 @@ def _cert(S: int, A: int, H: int, d: int) -> Callable:
         P = len(agent.scales)
         inverse, moments = fixed(work[0], (P, H, d, d)), fixed(work[1], (P, H, S + 1, d))
         widths, losses = fixed(work[2], (P, H, A, S)), fixed(work[3], (H, S))
-        policy, luck = fixed(work[4], (H, S)), fixed(work[5], (H, CHUNK))
+        policy, noise = fixed(work[4], (H, S)), fixed(work[5], (H, CHUNK))
         values, joins = fixed(work[6], (H + 1, S)), fixed(work[7], (H, S))
         stale, counts = fixed(work[8], (P, H)), fixed(work[9], (H, S, A, S))
         v, w, q = view(stack(d), d), view(stack(d), d), view(stack(N), (A, S))
         search, penalty = view(stack(SEARCH), (ROWS, S)), view(stack(N), (A, S))
         scratch = view(stack(SQUARE), (d, d)), view(stack(N), N), view(stack(N), N)
         for run in range(len(seeds)):
-            phi, columns, rewards, kernel, moves, gaps, starts = _model(models, run, S, A, H, d)
+            phi, columns, rewards, transitions, moves, gaps, starts = _model(
+                models, run, S, A, H, d
+            )
             fill(counts, 0)
             fill(stale, True)
             fill(policy, A)
@@ -163,10 +167,8 @@ def _cert(S: int, A: int, H: int, d: int) -> Callable:
                             decisions.before_phases(q, H, search)
                             break
                         if stale[p, h]:
-                            step, found = agent.steps[p], flat(widths[p, h])
-                            algebra.find_widths(
-                                inverse[p, h], step, own(columns, h), scratch, found
-                            )
+                            step, out = agent.steps[p], flat(widths[p, h])
+                            algebra.find_widths(inverse[p, h], step, own(columns, h), scratch, out)
                             stale[p, h] = False
                         if not decisions.eliminate(q, widths[p, h], p, agent, penalty, search):
                             break
@@ -174,8 +176,8 @@ def _cert(S: int, A: int, H: int, d: int) -> Callable:
                     keep(search, PHASE, joins[h])
                     switched |= keep(search, ACTION, policy[h])
                     for other in range(S if switched else 0):
-                        losses[h, other] = _loss(h, other, policy, gaps, kernel, losses)
-                uniforms = luck_of(seeds[run], played, luck)
+                        losses[h, other] = _loss(h, other, policy, gaps, transitions, losses)
+                uniforms = noise_of(seeds[run], played, noise)
                 s, changed = draw(starts, uniforms[0]), 0
                 regret += losses[0, s]
                 for h in range(H):
@@ -197,8 +199,16 @@ def prepare(runs: Runs, agent: Lsvi | Cert, episodes: int) -> Callable[[], Array
     (M, H, S, A), d = runs.gaps.shape, runs.dim
     columns = runs.features.transpose(0, 1, 4, 3, 2).reshape(M, -1, d, A * S).copy()
     rewards = np.broadcast_to(runs.rewards, (M, H, S, A)).copy()
-    kernel = np.broadcast_to(written_out(runs.transitions), (M, H, S, A, S)).copy()
-    models = runs.features, columns, rewards, kernel, cumulative(kernel), runs.gaps, runs.starts
+    transitions = np.broadcast_to(written_out(runs.transitions), (M, H, S, A, S)).copy()
+    models = (
+        runs.features,
+        columns,
+        rewards,
+        transitions,
+        cumulative(transitions),
+        runs.gaps,
+        runs.starts,
+    )
     P = len(agent.scales) if isinstance(agent, Cert) else 1
     work = aligned((P, H, d, d)), aligned((P, H, S + 1, d)), aligned((P, H, A, S))
     work += aligned((H, S)), aligned((H, S), np.uint32), aligned((H, CHUNK))

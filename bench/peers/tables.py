@@ -15,7 +15,6 @@ from bench.peers import decisions
 from bench.peers.counts import Counts, back_up, clear, count, empty_counts, refit
 from bench.peers.decisions import ACTION, PHASE, ROWS, VALUE, keep
 from bench.peers.inputs import Cert, Lsvi, Runs, cumulative, successor_lists
-from bench.peers.luck import CHUNK, draw, luck_of
 from bench.peers.native import (
     aligned,
     compiled,
@@ -28,6 +27,7 @@ from bench.peers.native import (
     to_grid,
     viewing,
 )
+from bench.peers.noise import CHUNK, draw, noise_of
 
 
 @viewing
@@ -75,7 +75,7 @@ def _lsvi(S: int, A: int, H: int, B: int) -> Callable:
         models: tuple, seeds: Array, K: int, agent: Lsvi, seen: Counts, work: tuple, regrets: Array
     ) -> None:
         bases, losses = fixed(work[0], (H, A * S)), fixed(work[1], (H + 1, S))
-        policy, luck = fixed(work[2], (H, S)), fixed(work[3], (H, CHUNK))
+        policy, noise = fixed(work[2], (H, S)), fixed(work[3], (H, CHUNK))
         q, search = fixed(work[4], (A, S)), fixed(work[5], (ROWS, S))
         for run in range(len(seeds)):
             model = _model(models, run, S, A, H, B)
@@ -91,7 +91,7 @@ def _lsvi(S: int, A: int, H: int, B: int) -> Callable:
                     switched |= keep(search, ACTION, policy[h])
                     if switched:
                         _judge(h, policy, model, losses)
-                uniforms = luck_of(seeds[run], played, luck)
+                uniforms = noise_of(seeds[run], played, noise)
                 s = draw(starts, uniforms[0])
                 regret += losses[0, s]
                 for h in range(H):
@@ -121,7 +121,7 @@ def _cert(S: int, A: int, H: int, B: int) -> Callable:
     ) -> None:
         P, ridge, steps = len(agent.scales), agent.ridge, agent.steps
         bases, losses = fixed(work[0], (P * H, A * S)), fixed(work[1], (H + 1, S))
-        policy, luck = fixed(work[2], (H, S)), fixed(work[3], (H, CHUNK))
+        policy, noise = fixed(work[2], (H, S)), fixed(work[3], (H, CHUNK))
         q, search = fixed(work[4], (A, S)), fixed(work[5], (ROWS, S))
         widths, penalty = fixed(work[6], (P * H, A * S)), fixed(work[7], (A, S))
         values, joins = fixed(work[8], (H + 1, S)), fixed(work[9], (H, S))
@@ -137,8 +137,8 @@ def _cert(S: int, A: int, H: int, B: int) -> Callable:
                         fit = limit * H + h
                         for cell in range(A * S):
                             reward = own(rewards, h)[cell % S, cell // S]
-                            found = _refresh(seen, fit, cell, reward, ridge, steps[limit])
-                            bases[fit, cell], widths[fit, cell] = found
+                            new = _refresh(seen, fit, cell, reward, ridge, steps[limit])
+                            bases[fit, cell], widths[fit, cell] = new
                     limit, changed = limit + 1, H
                 switched = played == 0
                 for h in range(changed - 1, -1, -1):
@@ -157,7 +157,7 @@ def _cert(S: int, A: int, H: int, B: int) -> Callable:
                     switched |= keep(search, ACTION, policy[h])
                     if switched:
                         _judge(h, policy, model, losses)
-                uniforms = luck_of(seeds[run], played, luck)
+                uniforms = noise_of(seeds[run], played, noise)
                 s, changed = draw(starts, uniforms[0]), 0
                 regret += losses[0, s]
                 for h in range(H):
@@ -167,8 +167,8 @@ def _cert(S: int, A: int, H: int, B: int) -> Callable:
                         count(seen, p * H + h, cell, t)
                     if 0 <= p < max(limit, 1):
                         fit, changed = p * H + h, h + 1
-                        found = _refresh(seen, fit, cell, own(rewards, h)[s, a], ridge, steps[p])
-                        bases[fit, cell], widths[fit, cell] = found
+                        new = _refresh(seen, fit, cell, own(rewards, h)[s, a], ridge, steps[p])
+                        bases[fit, cell], widths[fit, cell] = new
                     s = t
             regrets[run] = regret
 

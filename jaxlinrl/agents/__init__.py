@@ -13,13 +13,14 @@ from jaxlinrl.agents.cert_lsvi_ucb import CertLSVIUCB
 from jaxlinrl.agents.ds_oful import DSOFUL
 from jaxlinrl.agents.eleanor import Eleanor, LinUCB
 from jaxlinrl.agents.lsvi_leader import LSVILeader
+from jaxlinrl.agents.lsvi_phe import LSVIPHE
 from jaxlinrl.agents.lsvi_ucb import LSVIUCB
 from jaxlinrl.agents.lsvi_ucb_plus import LSVIUCBPlus
 from jaxlinrl.agents.on_regression import RegressionAgent, SelectiveAgent
 from jaxlinrl.agents.phased_elimination import PhasedElimination
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.agents.psrl import PSRL
-from jaxlinrl.agents.randomized_lsvi import LSVIPHE, RandomizedLSVI
+from jaxlinrl.agents.randomized_lsvi import RandomizedLSVI
 from jaxlinrl.agents.rare_lsvi_ucb import RareLSVIUCB
 from jaxlinrl.agents.sup_linucb import SupLinUCB
 from jaxlinrl.agents.ucbvi import UCBVI

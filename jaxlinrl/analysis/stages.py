@@ -14,7 +14,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl.analysis.fits import Bounds, Clock, Fit, Matrix, Rows, fit_maximum, fit_rows
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.matrices import kernel_factors, kernel_stages, stage_of
+from jaxlinrl.envs.matrices import stage_factors, stage_of, stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable, solve
 from jaxlinrl.envs.structure import entries
@@ -152,9 +152,9 @@ class Model:
         with jax.enable_x64(wide):
             self.q, self.v, self.gap = (np.asarray(part, np.float64) for part in solve(mdp))
             self.reached = np.asarray(_reachable(mdp))
-        self.factors = functools.cache(functools.partial(kernel_factors, mdp.transitions))
+        self.factors = functools.cache(functools.partial(stage_factors, mdp.transitions))
         self.features, self.widths = zip(*_matrices(mdp.stage_features), strict=True)
-        self.stored_transitions = kernel_stages(mdp.transitions)
+        self.stored_transitions = stored_stages(mdp.transitions)
         self.stationary = (
             len(self.features) == len(mdp.stage_rewards) == self.stored_transitions == 1
         )

@@ -48,7 +48,7 @@ _ON_CPU, _ON_GPU = Lockstep(block=16, passes=1), Lockstep(block=30, passes=8)
 class Settings(NamedTuple):
     """What the user's environment variables choose."""
 
-    kernel: str
+    native: str
     """On a CPU: "0" for runs side by side, "gpu" for the very program that a GPU gets."""
     block: int | None
     """Episodes that runs side by side try at once; None for the device's default."""
@@ -205,9 +205,9 @@ def _is_even(work: Work) -> bool:
 
 
 def _choose(work: Work, axes: Axes, on_cpu: bool, split: bool) -> Flat:
-    runs, on_cpu = math.prod(axes.sizes), on_cpu and work.how.kernel != "gpu"
+    runs, on_cpu = math.prod(axes.sizes), on_cpu and work.how.native != "gpu"
     manner = work.how.abreast(on_cpu)
-    if on_cpu and work.how.kernel != "0" and not split:
+    if on_cpu and work.how.native != "0" and not split:
         small = _heft(work.alone) <= _SMALL
         if small and native.works() and not native.obstacles(work.alone):
             if (lanes := _native_lanes(work, runs)) > 1:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlinrl.benchmark.timing import Machine, Measurement
 from jaxlinrl.report.figures import panels
-from jaxlinrl.report.style import finish, line_style, plain
+from jaxlinrl.report.figures.style import finish, line_style, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -84,7 +84,7 @@ ResultsArgument = Annotated[Path, typer.Argument(help="A results.nc, or its fold
 
 
 def parse_value(text: str) -> object:
-    """A number, `true`, `false`, `none` or a `[list]`. objectthing else stays text.
+    """A number, `true`, `false`, `none` or a `[list]`. Anything else stays text.
 
     >>> [parse_value(text) for text in ("3", "1e-2", "False", "[1, 2]", "8x8")]
     [3, 0.01, False, [1, 2], '8x8']

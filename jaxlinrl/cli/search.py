@@ -70,7 +70,7 @@ def search(
 def _report(finding: "Found", folder: Path, survival: bool) -> None:
     from jaxlinrl import report
     from jaxlinrl.report.figures import panels
-    from jaxlinrl.report.style import finish
+    from jaxlinrl.report.figures.style import finish
     from jaxlinrl.searching.journal import FIGURES, SURVIVAL
 
     print(*(f"{name}: {agent}" for name, agent in finding.agents.items()), "", finding, sep="\n")

@@ -121,13 +121,13 @@ class GymnaxOptions:
     optimum: float | None = parameter(None, "the best expected return, for sampled regret")
 
 
-def open_model(name: str, options: Section | None = None) -> ModelOrFamily:
+def make_model(name: str, options: Section | None = None) -> ModelOrFamily:
     """A family by its name, an environment as `gym:NAME` or `gymnax:NAME`, or a .npz or CSV file.
 
     A family's options are its parameters. A CSV file with the option `label` is a data set. Tables
     take `ModelOptions`, and Gymnasium gets the options that are left.
 
-    >>> open_model("gym:FrozenLake-v1", {"map_name": "8x8", "features": "low-rank", "dim": 10})
+    >>> make_model("gym:FrozenLake-v1", {"map_name": "8x8", "features": "low-rank", "dim": 10})
     MDP(states=64, actions=4, horizon=20, dim=10)
     """
     name, options = str(name), dict(options or {})

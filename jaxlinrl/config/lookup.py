@@ -14,7 +14,7 @@ from jaxlinrl._base.errors import InputError, check_known, unknown
 from jaxlinrl._base.parameters import build, kind_of, named
 from jaxlinrl.agents import BUILT_IN
 from jaxlinrl.config import Section
-from jaxlinrl.config.catalog import ModelOrFamily, open_model, options_classes
+from jaxlinrl.config.catalog import ModelOrFamily, make_model, options_classes
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.sweeps.spec.models import SIZES
@@ -54,7 +54,7 @@ def _is_dataclass_type(thing: object) -> TypeGuard[type]:
 def find_model(name: str, options: Section, near: Path) -> ModelOrFamily:
     """A model that the catalogue knows, or a user's own by import path, which is unchecked."""
     if not _is_import_path(name):
-        model = open_model(name, options)
+        model = make_model(name, options)
     elif _is_dataclass_type(thing := import_named(name, near)):
         model = build(thing, options)
     else:

@@ -10,7 +10,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import RealArray, real_array
-from jaxlinrl.envs.matrices import kernel_factors, kernel_stages, stage_of
+from jaxlinrl.envs.matrices import stage_factors, stage_of, stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Transitions
 
@@ -85,7 +85,7 @@ def low_rank_features(mdp: MDP, dim: int) -> np.ndarray:
 
 def principal_features(rewards: RealArray, moves: Transitions, dim: int) -> np.ndarray:
     """`low_rank_features`, for `[T, S, A]` rewards and their transitions."""
-    pairs, stages = math.prod(rewards.shape[1:]), max(len(rewards), kernel_stages(moves))
+    pairs, stages = math.prod(rewards.shape[1:]), max(len(rewards), stored_stages(moves))
     dim = whole_number("dim", dim, most=pairs)
     check_model_size("These features", stages * pairs * dim)
     fitted: np.ndarray = np.zeros((stages, pairs, dim))
@@ -102,7 +102,7 @@ def _principal_components(
     from scipy import sparse
     from scipy.sparse.linalg import aslinearoperator, svds
 
-    left, right, rest = kernel_factors(moves, stage)
+    left, right, rest = stage_factors(moves, stage)
     rest = sparse.hstack([rewards.reshape(-1, 1), rest], "csr")
     right = np.pad(right, ((0, 0), (1, 0)))
     if len(rewards) <= max(_MOST_EXACT_STATES, 2 * dim):

@@ -16,12 +16,12 @@ def stage_of(array: np.ndarray | Array, stage: int) -> np.ndarray:
     return np.asarray(np.asarray(array)[stage % len(array)], np.float64)
 
 
-def kernel_stages(transitions: Transitions) -> int:
+def stored_stages(transitions: Transitions) -> int:
     """How many stages of transitions are stored: H, or 1."""
     return max(len(array) for array in transitions if array.ndim)
 
 
-def kernel_factors(
+def stage_factors(
     transitions: Transitions, stage: int
 ) -> tuple[np.ndarray, np.ndarray, "csr_array"]:
     """`left` `[S·A, r]`, `right` `[r, S]` and a sparse `rest`, with P = left·right + rest."""

@@ -14,7 +14,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, keeping_digits, tolerance
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import RealArray, keeping_float64, own_copy, per_pair, real_array
-from jaxlinrl.envs.matrices import kernel_stages
+from jaxlinrl.envs.matrices import stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable, solve
 
@@ -60,7 +60,7 @@ def unit_rewards(rewards: RealArray) -> tuple[Array, Array]:
 
 
 def _check_gaps(mdp: MDP, divisor: float) -> None:
-    if max(len(mdp.stage_rewards), kernel_stages(mdp.transitions)) == 1:
+    if max(len(mdp.stage_rewards), stored_stages(mdp.transitions)) == 1:
         mdp = dataclasses.replace(mdp, horizon=min(mdp.horizon, _MOST_PLANNED_STAGES))
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         q, visited = jax.device_get((solve(mdp).q, reachable(cast_floats(mdp))))

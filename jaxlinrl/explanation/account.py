@@ -6,11 +6,8 @@ import numpy as np
 
 from jaxlinrl.explanation.replay import Replay, worst_cells
 from jaxlinrl.report.figures import panels
-from jaxlinrl.report.legends import colour_bars
-from jaxlinrl.report.lettering import add_fonts
-from jaxlinrl.report.lines import Scale
-from jaxlinrl.report.style import finish, plain
-from jaxlinrl.report.symbols import with_symbols
+from jaxlinrl.report.figures.lines import Scale, colour_bars
+from jaxlinrl.report.figures.style import add_fonts, finish, plain, with_symbols
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,8 +12,7 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.files import replacing
 from jaxlinrl.sweeps.spec.comparison import difference
 from jaxlinrl.sweeps.spec.record import Record
-from jaxlinrl.sweeps.storage.folder import REPORTS
-from jaxlinrl.sweeps.storage.manifests import BATCHES
+from jaxlinrl.sweeps.storage.folder import BATCHES, REPORTS
 from jaxlinrl.sweeps.storage.netcdf import RESULTS
 
 JOURNAL, MODEL = "search.npz", "model.npz"

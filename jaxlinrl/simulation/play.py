@@ -120,12 +120,12 @@ class Match(NamedTuple, Generic[State, Plan]):
             regret = jnp.where(fault == 0, self.world.regret(episode), jnp.nan)
         return tally.add(self.points, self.assess(plan, episode, noise.start, regret)), episode
 
-    def luck_after(self, played: Array, count: int) -> Noise:
+    def noise_after(self, played: Array, count: int) -> Noise:
         """That of the next `count` episodes, stacked."""
         return self.world.noise(self.seed, played + jnp.arange(1, count + 1, dtype=jnp.int32))
 
     def next_noise(self, played: Array) -> Noise:
-        return take(self.luck_after(played, 1), 0)
+        return take(self.noise_after(played, 1), 0)
 
     def episode(self, carry: Carry[State], noise: Noise) -> Carry[State]:
         """Plan, play and learn."""
@@ -165,7 +165,7 @@ def _in_chunks(match: Match, carry: Carry, stop: Array, size: int, step: _Chunke
 
     def chunk(carry: Carry) -> Carry:
         before = carry.tally.played
-        noises, end = match.luck_after(before, size), jnp.minimum(stop, before + size)
+        noises, end = match.noise_after(before, size), jnp.minimum(stop, before + size)
         dense = problem.tabular and isinstance(problem.stage_features, jax.Array)
         if dense and problem.horizon == 1 and math.prod(problem.stage_features.shape) > _CACHED:
             noises = noises._replace(start=_fetched(match, noises.start))
@@ -263,7 +263,7 @@ def in_blocks(match: Match, carry: Carry, stop: Array, abreast: Lockstep) -> Car
         end = jnp.minimum(end, carry.tally.coming(match.points, most)[1][-1])
         # Finished before the state is written to, which a GPU would otherwise copy.
         plan, losses = lax.optimization_barrier(match.lasting_plan(carry))
-        noises = match.luck_after(carry.tally.played, abreast.block)
+        noises = match.noise_after(carry.tally.played, abreast.block)
         outcomes = jax.vmap(lambda own: match.play(plan, own, take(losses, own.start)))(noises)
         keeps = protocol.each_keeps(agent, problem, carry.state, plan, outcomes.episode)
         last = jnp.where(keeps & (noises.number < end), index[-1], index).min()

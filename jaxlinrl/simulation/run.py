@@ -24,7 +24,7 @@ from jaxlinrl._base.types import Key, Tree
 from jaxlinrl.agents import protocol
 from jaxlinrl.agents.protocol import Agent, Problem, columns_of, optional, stands_for
 from jaxlinrl.envs.checks import Model, check_playable, faults_of
-from jaxlinrl.envs.matrices import kernel_stages
+from jaxlinrl.envs.matrices import stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import check_solvable, least_gap, optimal_q, resolves_gaps
 from jaxlinrl.envs.simulator import Simulator
@@ -104,7 +104,7 @@ def problem_of(model: Model, episodes: int, columns: Array | None = None) -> Pro
         return protocol.SimulatorProblem(model.features, *sizes)
     features, moves = model.stage_features, model.transitions
     columns = columns_of(features) if columns is None else columns
-    stationary = len(model.stage_rewards) == kernel_stages(moves) == 1
+    stationary = len(model.stage_rewards) == stored_stages(moves) == 1
     successors = moves.successors.shape[-1] if isinstance(moves, Sparse) else model.states
     return Problem(features, columns, model.horizon, episodes, stationary, successors)
 

@@ -1,4 +1,4 @@
-"""What agents share: their registration, the shapes that they show, and their ways in from files."""
+"""What agents share: registration, the shapes that they show, and their ways in from files."""
 
 import itertools
 

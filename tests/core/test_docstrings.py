@@ -7,7 +7,11 @@ import re
 import pytest
 
 import jaxlinrl as jl
+from jaxlinrl.backends.api import Progress
+from jaxlinrl.searching.found import Found
+from jaxlinrl.simulation import History, Run
 
+RETURNED = [Run, History, Progress, Found]
 MODULES = [jl, *(x for name in jl.__all__ if inspect.ismodule(x := getattr(jl, name)))]
 
 
@@ -17,8 +21,8 @@ def ours(thing):
 
 def public_names():
     """Each function and class once, by where it is defined."""
-    things = (getattr(module, name) for module in MODULES for name in module.__all__)
-    named = (x for x in things if ours(x) and hasattr(x, "__qualname__"))
+    things = [getattr(module, name) for module in MODULES for name in module.__all__]
+    named = (x for x in things + RETURNED if ours(x) and hasattr(x, "__qualname__"))
     return {f"{x.__module__}.{x.__qualname__}".removeprefix("jaxlinrl."): x for x in named}
 
 

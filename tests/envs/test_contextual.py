@@ -7,7 +7,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl import InputError, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 
 COUNT = 4000
 BANDIT, WHEEL = envs.ContextualBandit(), envs.Wheel(rescale=True)
@@ -29,7 +29,7 @@ def rounds(family, zeta):
 
 
 def test_the_contextual_bandit_is_within_zeta_of_one_linear_model(x64):
-    family = open_model("contextual-bandit", {"actions": 3})
+    family = make_model("contextual-bandit", {"actions": 3})
     _, features, linear, _ = rounds(family, 0)
     _, same, means, paid = rounds(family, 0.2)
     np.testing.assert_array_equal(features, same)

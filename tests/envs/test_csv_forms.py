@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxlinrl import InputError, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from tests.envs.models import assert_same_model, first_values, tables
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -163,7 +163,7 @@ def test_a_dataframe_serves_as_a_file(read):
 def test_the_options_reach_the_reader(write):
     rewards = write("r.csv", "state,reward,idoutcome a,0,0 b,1,0 a,0,1 b,8,1")
     options = {"horizon": 4, "rewards": rewards, "outcome": 1, "discount": 0.5}
-    assert first_values(open_model(write("m.csv", UNPAID), options)) == [7, 15]
+    assert first_values(make_model(write("m.csv", UNPAID), options)) == [7, 15]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import jaxlinrl as jl
 from jaxlinrl import InputError
 from jaxlinrl.cli import app
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from jaxlinrl.envs import from_dataset
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("error::UserWarning")]
@@ -55,7 +55,7 @@ def tables(model, count=4):
     ids=["plain", "spreadsheet", "reordered", "header again"],
 )
 def test_a_file_gives_the_features_worked_by_hand(write, text):
-    model = open_model(write(text), {"label": "y"})
+    model = make_model(write(text), {"label": "y"})
     rows, means = tables(model)
     np.testing.assert_allclose(rows, ROWS)
     assert means.tolist() == [[0, 1], [1, 0], [1, 0], [0, 1]]
@@ -115,7 +115,7 @@ def test_no_column_is_left_out_for_its_title(title):
     ],
 )
 def test_a_file_is_read_as_it_is_written(write, text, options, width, classes):
-    model = open_model(write(text, "table.data"), {"label": "y"} | options)
+    model = make_model(write(text, "table.data"), {"label": "y"} | options)
     rows, means = tables(model, len(classes))
     assert (rows.shape[1], means.argmax(1).tolist()) == (width, classes)
     assert (len(model.reset.args[0]), model.actions) == (len(classes), max(classes) + 1)
@@ -146,7 +146,7 @@ def test_an_arff_file_is_named_and_its_array_is_read(write):
     top = "@relation r\n@attribute cap {red,white}\n@attribute size real\n@attribute y {y,n}\n@data"
     path = write(TEXT.replace("cap,size,y", top), "data.arff")
     with pytest.raises(InputError, match="is ARFF"):
-        open_model(path, {"label": "y"})
+        make_model(path, {"label": "y"})
     np.testing.assert_allclose(tables(from_dataset(arff.loadarff(path)[0], "y"))[0], ROWS)
 
 
@@ -220,7 +220,7 @@ def test_every_form_of_payoffs_pays_alike(write):
 )
 def test_an_unclear_data_set_is_refused(write, text, options, message):
     with pytest.raises(InputError, match=message):
-        open_model(write(text), {"label": "y"} | options)
+        make_model(write(text), {"label": "y"} | options)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxlinrl import InputError, analysis, envs
-from jaxlinrl.config.catalog import FAMILIES, open_model
+from jaxlinrl.config.catalog import FAMILIES, make_model
 from jaxlinrl.envs.checks import check_model
 from tests.envs.models import assert_same_model, draw, optimal_q, start_value, tables
 
@@ -112,7 +112,7 @@ def test_deep_sea_is_worth_099_along_a_path_that_the_key_hides():
 
 @pytest.mark.parametrize("name", ["UniSoftPair", "unisoft-pair", "uni_soft_pair"])
 def test_a_family_opens_by_its_name_however_it_is_written(name):
-    assert open_model(name, {"gap": 0.2}) == envs.UniSoftPair(gap=0.2)
+    assert make_model(name, {"gap": 0.2}) == envs.UniSoftPair(gap=0.2)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_family_opens_by_its_name_however_it_is_written(name):
 )
 def test_bad_parameters_get_one_message(name, options, message):
     with pytest.raises(InputError, match=message):
-        open_model(name, options)
+        make_model(name, options)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 from gymnasium import wrappers
 
 from jaxlinrl import InputError, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from tests.envs.models import first_values, start_value, tables
 
 HORIZON = 20
@@ -63,8 +63,8 @@ def test_solve_agrees_with_pymdptoolbox(x64, name, arguments):
 
 def test_rescaling_shifts_the_absorbing_state_too():
     name = f"gym:{newest('CliffWalking')}"
-    assert start_value(open_model(name)) == pytest.approx(-13)
-    assert start_value(open_model(name, {"rescale": True})) == pytest.approx((20 * 100 - 13) / 100)
+    assert start_value(make_model(name)) == pytest.approx(-13)
+    assert start_value(make_model(name, {"rescale": True})) == pytest.approx((20 * 100 - 13) / 100)
 
 
 def test_a_state_that_only_sometimes_ends_the_episode_gets_an_added_end():
@@ -75,7 +75,7 @@ def test_a_state_that_only_sometimes_ends_the_episode_gets_an_added_end():
 
 def test_options_reach_gymnasium_and_the_model():
     options = {"is_slippery": False, "horizon": 6, "features": "aggregated", "groups": 4}
-    family = open_model("gym:FrozenLake-v1", options | {"misspecify": "rewards", "reward_noise": 2})
+    family = make_model("gym:FrozenLake-v1", options | {"misspecify": "rewards", "reward_noise": 2})
     assert (family.misspecify, float(family.mdp.reward_noise)) == ("rewards", 2)
     assert start_value(family.mdp) == 1
     np.testing.assert_array_equal(tables(family.mdp)[0][0, :, 0].argmax(-1), np.arange(16) // 4 * 4)
@@ -84,7 +84,7 @@ def test_options_reach_gymnasium_and_the_model():
 def test_features_come_from_a_table_of_numbered_states(tmp_path):
     rows = [f"{s},{a},{s / 20},{a / 10}" for s in range(16) for a in range(4)]
     (tmp_path / "f.csv").write_text("\n".join(["state,action,x,y", *reversed(rows)]))
-    mdp = open_model("gym:FrozenLake-v1", {"features": str(tmp_path / "f.csv")})
+    mdp = make_model("gym:FrozenLake-v1", {"features": str(tmp_path / "f.csv")})
     assert tables(mdp)[0][0, 11, 3].tolist() == [0.55, 0.3]
 
 
@@ -107,7 +107,7 @@ def test_features_come_from_a_table_of_numbered_states(tmp_path):
 )
 def test_bad_options_get_one_message(name, options, message):
     with pytest.raises(InputError, match=message):
-        open_model(f"gym:{name}", options)
+        make_model(f"gym:{name}", options)
 
 
 @pytest.mark.parametrize("outcomes", [[(1.0, 0, 0.0)], [(1.0, 7, 0.0, False)]])
@@ -152,7 +152,7 @@ def test_two_tables_are_refused():
 def test_an_environment_that_hides_its_start_needs_one():
     with pytest.raises(InputError, match="give its start, initial="):
         envs.from_gymnasium(wrapped(two_states()))
-    assert open_model("gym:FrozenLake-v1", {"initial": 14}).initial[0, 14] == 1
+    assert make_model("gym:FrozenLake-v1", {"initial": 14}).initial[0, 14] == 1
 
 
 def test_reward_wrappers_are_followed_from_the_inside_out():
@@ -165,7 +165,7 @@ def test_reward_wrappers_are_followed_from_the_inside_out():
 def test_a_time_limit_that_was_set_is_the_horizon():
     short = envs.from_gymnasium(gymnasium.make("FrozenLake-v1", max_episode_steps=8))
     assert start_value(short) == pytest.approx(0.0189, abs=5e-5)
-    assert open_model("gym:FrozenLake-v1", {"max_episode_steps": 50}).horizon == 50
+    assert make_model("gym:FrozenLake-v1", {"max_episode_steps": 50}).horizon == 50
     assert envs.from_gymnasium(wrappers.TimeLimit(gymnasium.make("FrozenLake-v1"), 5)).horizon == 5
     assert envs.from_gymnasium("FrozenLake-v1").horizon == 20
 

@@ -10,7 +10,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl import InputError
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from jaxlinrl.envs import from_gymnax
 
 pytestmark = [
@@ -76,7 +76,7 @@ def test_wrappers_and_a_time_limit_that_was_set_are_followed():
 
 def test_continuous_actions_are_a_grid_and_options_reach_the_environment():
     options = {"actions": 5, "rescale": True, "features": "tile", "max_torque": 1.0, "horizon": 4}
-    model = open_model("gymnax:Pendulum-v1", options)
+    model = make_model("gymnax:Pendulum-v1", options)
     assert (model.actions, model.dim) == (5, 5 * (2 * 27 + 1))
     key = jax.random.key(0)
     moved = jax.jit(jax.vmap(lambda a: model.move(key, 0, model.begin(key), a)))(jnp.arange(5))
@@ -85,7 +85,7 @@ def test_continuous_actions_are_a_grid_and_options_reach_the_environment():
 
 
 def test_lsvi_ucb_learns_to_balance():
-    model = open_model("gymnax:CartPole-v1", {"horizon": 8, "repeat": 3, "dim": 9, "optimum": 8})
+    model = make_model("gymnax:CartPole-v1", {"horizon": 8, "repeat": 3, "dim": 9, "optimum": 8})
     assert repr(model) == "Simulator(actions=2, horizon=8, dim=18)"
     agents = {"ucb": jl.agents.LSVIUCB(beta=0.3, ridge=0.01), "uniform": jl.agents.Uniform()}
     data = jl.sweep(agents, model, seeds=4, episodes=200)
@@ -111,4 +111,4 @@ def test_lsvi_ucb_learns_to_balance():
 )
 def test_bad_options_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
-        open_model(f"gymnax:{name}", options)
+        make_model(f"gymnax:{name}", options)

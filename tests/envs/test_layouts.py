@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from jaxlinrl import InputError, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from tests.envs.models import assert_same_model, first_values, optimal_q, random_arrays, tables
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -137,7 +137,7 @@ def test_a_file_says_its_layout_or_is_told_it(tmp_path):
     np.savez(tmp_path / "told.npz", **arrays)
     mdp = envs.load_model(tmp_path / "says.npz")
     assert first_values(mdp) == [0, 2]
-    assert_same_model(open_model(str(tmp_path / "told.npz"), axes), mdp)
+    assert_same_model(make_model(str(tmp_path / "told.npz"), axes), mdp)
     envs.save_model(mdp, stream := io.BytesIO())
     assert_same_model(envs.load_model(stream), mdp)
 

@@ -11,7 +11,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl import analysis, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from jaxlinrl.envs.checks import check_model
 from tests.envs.models import assert_same_model, draw, random_arrays
 
@@ -95,7 +95,7 @@ def test_the_noise_is_described_and_reaches_the_theory(kind, words, scale, tmp_p
 def test_options_rescale_before_they_draw_and_discount_last(tmp_path):
     np.savez(tmp_path / "m.npz", features=FEATURES, transitions=TRANSITIONS, rewards=[-2, 0, 2])
     options = {"horizon": 2, "rescale": True, "reward_noise": "bernoulli", "discount": 0.5}
-    mdp = open_model(str(tmp_path / "m.npz"), options)
+    mdp = make_model(str(tmp_path / "m.npz"), options)
     assert np.asarray(mdp.rewards)[..., 0].tolist() == [[0, 0.5, 1], [0, 0.25, 0.5]]
     assert mdp.prizes.tolist() == [1, 0.5]
 

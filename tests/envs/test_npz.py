@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxlinrl import InputError, envs
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from tests.envs.models import assert_same_model, random_arrays
 
 DATA = Path(__file__).parent / "data"
@@ -38,7 +38,7 @@ def test_a_model_comes_back_digit_for_digit(name, tmp_path):
     envs.save_model(MODELS[name], stream := io.BytesIO())
     assert_same_model(envs.load_model(stream), MODELS[name])
     envs.save_model(MODELS[name], tmp_path / "model.npz")
-    assert_same_model(open_model(str(tmp_path / "model.npz")), MODELS[name])
+    assert_same_model(make_model(str(tmp_path / "model.npz")), MODELS[name])
     assert [path.name for path in tmp_path.iterdir()] == ["model.npz"]
 
 
@@ -49,7 +49,7 @@ def test_a_file_of_format_1_still_opens():
 
 def test_plain_savez_is_enough(tmp_path):
     np.savez(tmp_path / "own.npz", **ARRAYS)
-    assert_same_model(open_model(str(tmp_path / "own.npz"), {"horizon": 4}), DENSE)
+    assert_same_model(make_model(str(tmp_path / "own.npz"), {"horizon": 4}), DENSE)
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):

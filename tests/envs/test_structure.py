@@ -13,7 +13,7 @@ import pytest
 from jaxlinrl import InputError, analysis, envs
 from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.feature_forms import Blocks, OneHot
-from jaxlinrl.config.catalog import open_model
+from jaxlinrl.config.catalog import make_model
 from jaxlinrl.envs.checks import check_model, faults_of
 from jaxlinrl.envs.io import toolbox
 from jaxlinrl.envs.transitions import Dense, Sparse
@@ -130,7 +130,7 @@ def test_every_way_in_finds_the_forms(tmp_path):
     assert_same_model(envs.with_features(envs.from_arrays(*arrays(), H), features), mdp)
     assert type(envs.from_factors(features, moves, np.eye(S), rewards, H).stage_features) is Blocks
     assert type(envs.from_arrays(np.eye(3), rewards=[0, 1, 0]).stage_features) is OneHot
-    grouped = open_model(str(tmp_path / "own.npz"), {"features": "aggregated", "groups": 4})
+    grouped = make_model(str(tmp_path / "own.npz"), {"features": "aggregated", "groups": 4})
     expected = envs.aggregated_features(np.arange(S) // 5, A)
     assert_same_model(grouped, envs.with_features(mdp, expected))
     traced = jax.jit(lambda paid: envs.from_arrays(features, moves, paid, H))(rewards)
@@ -168,7 +168,7 @@ def test_a_large_table_is_never_written_out(tmp_path):
         tracemalloc.stop()
     assert peak < 10_000**2
     assert (report.misspecification.zeta.upper, report.bellman_error.upper) == (0, 0)
-    grouped = open_model(str(path), {"horizon": H, "features": "aggregated", "groups": 5000})
+    grouped = make_model(str(path), {"horizon": H, "features": "aggregated", "groups": 5000})
     assert (grouped.dim, grouped.stage_features.distinct) == (20_000, False)
     np.testing.assert_array_equal(envs.solve(grouped).q, envs.solve(mdp).q)
     with pytest.raises(InputError, match=r"features, written out, would need 38\.4 GB"):

@@ -15,7 +15,7 @@ from jaxlinrl._base.parameters import check_parameters, parameter
 from jaxlinrl._base.types import Key
 from jaxlinrl.envs.checks import check_zeta
 from jaxlinrl.envs.families import sampling
-from jaxlinrl.envs.matrices import kernel_stages
+from jaxlinrl.envs.matrices import stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable
 from jaxlinrl.envs.transitions import Dense, Sparse, Transitions
@@ -84,7 +84,7 @@ perturb: Callable[..., MDP] = jax.jit(_perturb, static_argnames="misspecify")
 
 def jump_shape(mdp: MDP) -> tuple[int, int]:
     """That of the choice of a jump for each stage and state-action."""
-    return kernel_stages(mdp.transitions), mdp.states * mdp.actions
+    return stored_stages(mdp.transitions), mdp.states * mdp.actions
 
 
 def moved(mdp: MDP, zeta: Array, misspecify: str, shifts: Array, pick: Pick) -> MDP:
@@ -102,7 +102,7 @@ def _with_jumps(mdp: MDP, pick: Pick, zeta: Array) -> Transitions:
     moves = mdp.transitions
     visited = reachable(mdp)
     # Rolling sends the last stage to the start states. Where it leads makes no difference.
-    allowed = jnp.roll(visited, -1, 0) if kernel_stages(moves) > 1 else visited.any(0)[None]
+    allowed = jnp.roll(visited, -1, 0) if stored_stages(moves) > 1 else visited.any(0)[None]
     picks = pick(allowed.sum(-1, dtype=jnp.int32)[:, None])
     jumps = jnp.take_along_axis(jnp.argsort(~allowed, axis=-1), picks, -1)
     jumps = jumps.astype(jnp.int32).reshape(-1, mdp.states, mdp.actions)

@@ -118,7 +118,7 @@ def _world(
 
     def play(agent: Agent, state: State, number: Array, key: Key) -> tuple[Plan, Episode]:
         own = match._replace(agent=agent, key=key, seed=jax.random.bits(key, (2,), jnp.uint32))
-        noise = take(own.luck_after(number - 1, 1), 0)
+        noise = take(own.noise_after(number - 1, 1), 0)
         plan = own.plan(state, number, noise.start)
         return plan, own.play(plan, noise).episode
 

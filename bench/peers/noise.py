@@ -1,4 +1,4 @@
-"""The product's luck: Threefry-2x32 of an episode's number and a slot, under the run's seed.
+"""The product's noise: Threefry-2x32 of an episode's number and a slot, under the run's seed.
 
 Slot 0 draws the start, and slot h the state of stage h. Nothing reads the state after the last.
 """
@@ -22,28 +22,28 @@ def _mix(left: int, right: int, turns: tuple) -> tuple[int, int]:
 
 
 @compiled
-def draw_chunk(seed: Array, first: int, luck: Array) -> None:
+def draw_chunk(seed: Array, first: int, noise: Array) -> None:
     """Fill `[H, CHUNK]` with the uniform draws of the episodes from number `first` on."""
     a, b = seed[0], seed[1]
     c = uint32(a ^ b ^ 0x1BD11BDA)
     odd, even = (13, 15, 26, 6), (17, 29, 16, 24)
-    for slot in range(len(luck)):
+    for slot in range(len(noise)):
         for i in range(CHUNK):
             left, right = _mix(uint32(first + i + a), uint32(slot + b), odd)
             left, right = _mix(uint32(left + b), uint32(right + c + 1), even)
             left, right = _mix(uint32(left + c), uint32(right + a + 2), odd)
             left, right = _mix(uint32(left + a), uint32(right + b + 3), even)
             left, right = _mix(uint32(left + b), uint32(right + c + 4), odd)
-            luck[slot, i] = (uint32(left + c) + 0.5) * 2.0**-32
+            noise[slot, i] = (uint32(left + c) + 0.5) * 2.0**-32
 
 
 @viewing
-def luck_of(seed: Array, played: int, luck: Array) -> Array:
+def noise_of(seed: Array, played: int, noise: Array) -> Array:
     """The `[H]` draws of the next episode. Episodes must ask in order."""
     place = np.uint64(played % CHUNK)
     if place == 0:
-        draw_chunk(seed, played + 1, luck)
-    return luck[:, place]
+        draw_chunk(seed, played + 1, noise)
+    return noise[:, place]
 
 
 @inlined

@@ -1,3 +1,0 @@
-"""Moved to `figures/style.py`."""
-
-from jaxlinrl.report.figures.style import finish, line_style, plain  # noqa: F401
