@@ -34,12 +34,12 @@ from bench.peers.vectors import combine
 
 @viewing
 def _model(models: tuple, run: int, S: int, A: int, H: int, d: int) -> tuple:
-    features, columns, rewards, transitions, moves, gaps, starts = models
+    features, columns, rewards, chances, moves, gaps, starts = models
     return (
         fixed(own(features, run), (features.shape[1], S, A, d)),
         fixed(own(columns, run), (columns.shape[1], d, A * S)),
         fixed(own(rewards, run), (H, S, A)),
-        fixed(own(transitions, run), (H, S, A, S)),
+        fixed(own(chances, run), (H, S, A, S)),
         fixed(own(moves, run), (H, S, A, S)),
         fixed(own(gaps, run), (H, S, A)),
         fixed(own(starts, run), (S,)),
@@ -47,10 +47,10 @@ def _model(models: tuple, run: int, S: int, A: int, H: int, d: int) -> tuple:
 
 
 @inlined
-def _loss(h: int, s: int, policy: Array, gaps: Array, transitions: Array, losses: Array) -> float:
+def _loss(h: int, s: int, policy: Array, gaps: Array, chances: Array, losses: Array) -> float:
     """V* − V^π in a state, from the next stage's."""
     a = policy[h, s]
-    return gaps[h, s, a] + (dot(transitions[h, s, a], losses[h + 1]) if h < len(gaps) - 1 else 0.0)
+    return gaps[h, s, a] + (dot(chances[h, s, a], losses[h + 1]) if h < len(gaps) - 1 else 0.0)
 
 
 @inlined
@@ -87,9 +87,7 @@ def _lsvi(S: int, A: int, H: int, d: int) -> Callable:
         v, w, q = view(stack(d), d), view(stack(d), d), view(stack(N), N)
         search = view(stack(SEARCH), (ROWS, S))
         for run in range(len(seeds)):
-            phi, columns, rewards, transitions, moves, gaps, starts = _model(
-                models, run, S, A, H, d
-            )
+            phi, columns, rewards, chances, moves, gaps, starts = _model(models, run, S, A, H, d)
             fill(moments, 0.0)
             for h in range(H):
                 set_diagonal(inverse[h], 1 / agent.ridge)
@@ -107,10 +105,10 @@ def _lsvi(S: int, A: int, H: int, d: int) -> Callable:
                     decisions.be_greedy(fixed(q, (A, S)), H, search)
                     keep(search, ACTION, policy[h])
                     for other in range(S if h else 0):
-                        losses[h, other] = _loss(h, other, policy, gaps, transitions, losses)
+                        losses[h, other] = _loss(h, other, policy, gaps, chances, losses)
                 uniforms = noise_of(seeds[run], played, noise)
                 s = draw(starts, uniforms[0])
-                regret += _loss(0, s, policy, gaps, transitions, losses)
+                regret += _loss(0, s, policy, gaps, chances, losses)
                 for h in range(H):
                     a = policy[h, s]
                     t = draw(moves[h, s, a], uniforms[h + 1]) if h < H - 1 else s
@@ -140,9 +138,7 @@ def _cert(S: int, A: int, H: int, d: int) -> Callable:
         search, penalty = view(stack(SEARCH), (ROWS, S)), view(stack(N), (A, S))
         scratch = view(stack(SQUARE), (d, d)), view(stack(N), N), view(stack(N), N)
         for run in range(len(seeds)):
-            phi, columns, rewards, transitions, moves, gaps, starts = _model(
-                models, run, S, A, H, d
-            )
+            phi, columns, rewards, chances, moves, gaps, starts = _model(models, run, S, A, H, d)
             fill(counts, 0)
             fill(stale, True)
             fill(policy, A)
@@ -176,7 +172,7 @@ def _cert(S: int, A: int, H: int, d: int) -> Callable:
                     keep(search, PHASE, joins[h])
                     switched |= keep(search, ACTION, policy[h])
                     for other in range(S if switched else 0):
-                        losses[h, other] = _loss(h, other, policy, gaps, transitions, losses)
+                        losses[h, other] = _loss(h, other, policy, gaps, chances, losses)
                 uniforms = noise_of(seeds[run], played, noise)
                 s, changed = draw(starts, uniforms[0]), 0
                 regret += losses[0, s]
@@ -199,13 +195,13 @@ def prepare(runs: Runs, agent: Lsvi | Cert, episodes: int) -> Callable[[], Array
     (M, H, S, A), d = runs.gaps.shape, runs.dim
     columns = runs.features.transpose(0, 1, 4, 3, 2).reshape(M, -1, d, A * S).copy()
     rewards = np.broadcast_to(runs.rewards, (M, H, S, A)).copy()
-    transitions = np.broadcast_to(written_out(runs.transitions), (M, H, S, A, S)).copy()
+    chances = np.broadcast_to(written_out(runs.transitions), (M, H, S, A, S)).copy()
     models = (
         runs.features,
         columns,
         rewards,
-        transitions,
-        cumulative(transitions),
+        chances,
+        cumulative(chances),
         runs.gaps,
         runs.starts,
     )
