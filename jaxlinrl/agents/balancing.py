@@ -73,7 +73,7 @@ class Balancing(Agent[State, Plan]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.Balancing(learners=3), arms, jax.random.key(0), 100)
         >>> run.diagnostics["episodes_per_learner"].tolist()
-        ?
+        [20, 32, 48]
     """
 
     base: str = parameter(

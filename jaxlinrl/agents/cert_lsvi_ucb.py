@@ -86,7 +86,7 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.CertLSVIUCB(), arms, jax.random.key(0), 9000)
         >>> float(run.regret[-1]), int(run.diagnostics["last_regret_episode"])
-        ?
+        (4.0, 37)
     """
 
     gamma: float = parameter(0.2, "γ₁, the confidence scale of phase 1", at_least=0)

@@ -56,7 +56,7 @@ class DSOFUL(SelectiveAgent[Selected]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.DSOFUL(threshold=0.25), arms, jax.random.key(0), 100)
         >>> int(run.diagnostics["samples_kept"])
-        ?
+        17
     """
 
     beta: float = parameter(0.5, "the radius", at_least=0)

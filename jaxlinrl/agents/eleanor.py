@@ -247,7 +247,8 @@ class LinUCB(EllipsoidAgent[Policy[Choice]]):
         >>> for told in (0.0, 0.2):
         ...     agent = jl.agents.LinUCB(misspecification=told)
         ...     print(jl.simulate(agent, arms, jax.random.key(0), 100).regret[-1])
-        ?
+        0.5
+        5.5
     """
 
     @classmethod

@@ -45,7 +45,7 @@ class LSVIPHE(DrawingAgent):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.LSVIPHE(), arms, jax.random.key(0), 100)
         >>> float(run.regret[-1])
-        ?
+        1.0
     """
 
     sigma: float = parameter(0.2, "σ, the scale of the draws; 0 is greedy", at_least=0)

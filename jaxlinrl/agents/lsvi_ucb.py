@@ -49,7 +49,7 @@ class LSVIUCB(RegressionAgent[Choice]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.LSVIUCB(), arms, jax.random.key(0), 100)
         >>> float(run.regret[-1])
-        ?
+        1.5
     """
 
     beta: float = parameter(1.0, "size of the bonus; 0 is plain LSVI", at_least=0)

@@ -70,7 +70,7 @@ class LSVIUCBPlus(Agent[State, Plan]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.LSVIUCBPlus(), arms, jax.random.key(0), 100, True)
         >>> [round(float(run.history.estimate[k]), 2) for k in (0, -1)]
-        ?
+        [1.0, 0.82]
     """
 
     beta: float = parameter(0.5, "β, the bonus of Q", at_least=0)

@@ -187,7 +187,10 @@ class Agent(Generic[State, Plan]):
             ValueError: With the cause and the mend.
         """
 
-    if TYPE_CHECKING:  # These have no default: having them is what says that a plan can last.
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+
+        # These have no default: having them is what says that a plan can last.
 
         def keeps_plan(self, problem: Problem, plan: Plan, episode: Episode) -> Array:
             """One bool, which is True only if the next episode's plan would be the same.

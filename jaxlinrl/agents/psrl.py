@@ -57,7 +57,7 @@ class PSRL(Agent[State, Choice]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.PSRL(), arms, jax.random.key(0), 100)
         >>> float(run.regret[-1])
-        ?
+        3.5
     """
 
     concentration: float = parameter(1.0, "the Dirichlet prior's total, S·α", above=0)

@@ -63,7 +63,8 @@ class RandomizedLSVI(DrawingAgent):
         >>> for sigma in (0.0, 0.3):
         ...     agent = jl.agents.RandomizedLSVI(sigma)
         ...     print(jl.simulate(agent, arms, jax.random.key(0), 100).regret[-1])
-        ?
+        50.0
+        1.5
     """
 
     def plan(self, problem: Problem, state: Regression, start: Index, key: Key) -> Array:

@@ -52,7 +52,7 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.RareLSVIUCB(), arms, jax.random.key(0), 100)
         >>> int(run.diagnostics["replans"])
-        ?
+        8
     """
 
     beta: float = parameter(1.0, "size of the bonus", at_least=0)

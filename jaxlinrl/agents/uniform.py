@@ -27,7 +27,7 @@ class Uniform(Agent[tuple[()], Array]):
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.Uniform(), arms, jax.random.key(0), 100)
         >>> float(run.regret[-1])
-        ?
+        28.5
     """
 
     anytime: ClassVar = True

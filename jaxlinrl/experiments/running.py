@@ -15,6 +15,7 @@ from jaxlinrl.experiments.study import Contents, Results, Study, stacked
 from jaxlinrl.searching import read_experiment, search
 from jaxlinrl.searching.journal import MODEL
 from jaxlinrl.searching.noisy import require_cma
+from jaxlinrl.searching.population import read_space
 from jaxlinrl.sweeps.storage.netcdf import require_netcdf
 
 Display = Callable[[str], contextlib.AbstractContextManager[Callable[[int, int], None] | None]]
@@ -59,7 +60,7 @@ def run_sweeps(
 
     first, later = study.tables(full)
     if table := study.search(full):
-        space = find_space(table.pop("space"), {})
+        space = read_space(find_space(table.pop("space"), {}))
         for label in ("agent", "versus"):
             table[label] = one_agent(label, table[label], space, table["episodes"])
         with progress(f"{study.name}/search") as told:

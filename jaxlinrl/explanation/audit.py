@@ -5,7 +5,7 @@ episode's policy π is in s at stage h, from the episode's start. The terms are 
 """
 
 import dataclasses
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -57,7 +57,7 @@ class Audited(Generic[State, Plan]):
 
     @property
     def uses_start(self) -> bool:
-        return optional(self.inner, "uses_start")
+        return bool(optional(self.inner, "uses_start"))
 
     def init(self, problem: Problem) -> Ledger[State]:
         return Ledger(self.inner.init(problem), jnp.zeros(self.truth.gaps.shape[:2], real()))
@@ -81,7 +81,7 @@ class Audited(Generic[State, Plan]):
         return None if own is None else as_real(own) - self.truth.values[start]
 
     def healthy(self, problem: Problem, state: Ledger[State]) -> Array:
-        return optional(self.inner, "healthy")(problem, state.inner)
+        return jnp.asarray(optional(self.inner, "healthy")(problem, state.inner))
 
     def internals(self, problem: Problem, state: Ledger[State], plan: Plan) -> dict[str, Array]:
         """The agent's widths and phases, averaged over where a policy goes."""
@@ -100,7 +100,7 @@ class Audited(Generic[State, Plan]):
     def _table(self, problem: Problem, plan: Plan) -> Array:
         stages, states = (jnp.arange(n, dtype=jnp.int32) for n in self.truth.gaps.shape[:2])
         act = jax.vmap(lambda stage, s: jnp.int32(self.act(problem, plan, stage, s)), (None, 0))
-        return jax.vmap(act, (0, None))(stages, states)
+        return jnp.asarray(jax.vmap(act, (0, None))(stages, states))
 
     def _booked(
         self, problem: Problem, lost: Array, plan: Plan, block: Episode, mask: Array
@@ -130,8 +130,9 @@ class AuditedInBlocks(Audited[State, Plan]):
         return Ledger(inner, self._booked(problem, state.lost, plan, episodes, mask))
 
 
-def audited(agent: Agent[State, Plan], mdp: MDP) -> Audited[State, Plan]:
+def audited(agent: Agent[State, Plan], mdp: MDP) -> Agent[Ledger[State], Plan]:
     """The agent, with the truth about a model that is in the working precision."""
     q, v, _ = solve(mdp)
     truth = Truth(mdp.transitions, mdp.initial.mean(0), v[0], action_gaps(q, v))
-    return (AuditedInBlocks if hasattr(agent, "absorb") else Audited)(agent, truth)
+    kind = AuditedInBlocks if hasattr(agent, "absorb") else Audited
+    return cast(Agent[Ledger[State], Plan], kind(agent, truth))

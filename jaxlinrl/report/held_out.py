@@ -143,7 +143,8 @@ def best_settings(
         >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> jl.report.best_settings(data)[["name", "agent", "runs", "mean", "tuning_mean"]].round()
-        X
+           name            agent  runs  mean  tuning_mean
+        0  cert  cert(gamma=0.2)     4  23.0         23.0
     """
     data = admitted(data)
     picks = _pick(data, tuning_seeds)
@@ -222,7 +223,7 @@ def tuned(data: xr.Dataset, *, tuning_seeds: int | None = None) -> xr.Dataset:
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> best = jl.report.tuned(data)
         >>> best["agent"].item(), best["gamma"].item(), best["seed"].values.tolist()
-        X
+        ('cert', 0.2, [4, 5, 6, 7])
     """
     data = admitted(data)
     picks = _pick(data, tuning_seeds)

@@ -158,7 +158,11 @@ def write_comparison(
         ...     path = pathlib.Path(folder, "table.md")
         ...     jl.report.write_comparison(data, path, decimals=0)
         ...     print(path.read_text("utf-8"), end="")
-        X
+        | agent | ζ = 0 |
+        | --- | --- |
+        | cert(gamma=0.01) | 119 [77, 168] |
+        | cert(gamma=0.2) | **23** [21, 25] |
+        | cert(gamma=5) | 185 [172, 197] |
     """
     data = admitted(data)
     asked = list(of) if isinstance(of, Sequence) and not isinstance(of, str) else [of]

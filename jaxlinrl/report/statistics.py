@@ -148,7 +148,10 @@ def summary(data: xr.Dataset, *, of: str | None = None, level: float = 0.95) -> 
         >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> jl.report.summary(data)[["agent", "runs", "mean", "low", "high"]].round()
-        X
+                      agent  runs   mean    low   high
+        0  cert(gamma=0.01)     8  119.0   77.0  168.0
+        1   cert(gamma=0.2)     8   23.0   21.0   25.0
+        2     cert(gamma=5)     8  185.0  172.0  197.0
     """
     return summary_with(data, (0.25, 0.75), of, level)
 
@@ -211,7 +214,9 @@ def curves(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> table = jl.report.curves(data.isel(agent=1).sel(episode=[100, 500]))
         >>> table[["episode", "q25", "median", "q75"]].round()
-        X
+           episode   q25  median   q75
+        0      100   8.0    10.0  11.0
+        1      500  20.0    22.0  25.0
     """
     data, of = quantities.with_scalar(data, of)
     if "episode" in data.dims and "episode" not in data[of].dims:
@@ -297,7 +302,9 @@ def paired_differences(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> table = jl.report.paired_differences(data, baseline="cert(gamma=0.2)")
         >>> table[["agent", "mean", "low", "high", "worse"]].round(2)
-        X
+                      agent    mean     low    high  worse
+        0  cert(gamma=0.01)   95.78   56.23  142.91    1.0
+        1     cert(gamma=5)  161.78  151.27  172.33    1.0
     """
     data, of = quantities.with_scalar(data, of)
     check_level(level)

@@ -153,7 +153,11 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         ...     path = pathlib.Path(folder, "summary.md")
         ...     jl.report.write_table(table, path)
         ...     print(path.read_text("utf-8"), end="")
-        X
+        | agent | mean |
+        | --- | --- |
+        | cert(gamma=0.01) | 119 [76.9, 168] |
+        | cert(gamma=0.2) | 22.9 [20.7, 25.3] |
+        | cert(gamma=5) | 185 [172, 197] |
     """
     target, suffix = prepare_target(path, (".csv", ".md", ".tex"))
     table = _flat(table, for_reading=suffix != ".csv")
@@ -213,7 +217,9 @@ def write_runs(
         ...     jl.report.write_runs(data, path)
         ...     runs = pandas.read_csv(path)
         >>> runs[["gamma", "seed", "episode", "regret", "ok"]].round(2).head(2)
-        X
+           gamma  seed  episode  regret    ok
+        0   0.01     0      500  116.69  True
+        1   0.01     1      500   96.54  True
     """
     data = admission.admitted(data)
     where = _for_csv(coordinates.places(data))

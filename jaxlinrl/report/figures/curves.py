@@ -130,7 +130,7 @@ def plot_regret(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> ax = jl.report.plot_regret(data, statistic="mean")
         >>> {line.get_label(): round(line.get_ydata()[-1]) for line in ax.lines}
-        X
+        {'cert(γ=0.01)': 119, 'cert(γ=0.2)': 23, 'cert(γ=5)': 185}
     """
     data, of = quantities.with_scalar(data, of)
     drawing.check_one_zeta(data)

@@ -95,7 +95,7 @@ def plot_final(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> ax = jl.report.plot_final(data, x="gamma")
         >>> ax.get_xlabel(), ax.get_xscale(), ax.lines[0].get_ydata().round().tolist()
-        X
+        ('γ', 'log', [119.0, 23.0, 185.0])
     """
     if x in ("agent", "name"):
         raise InputError(f"x must be 'zeta' or a hyperparameter, not {x!r}: try plot_heatmap.")
@@ -152,7 +152,7 @@ def plot_heatmap(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> ax = jl.report.plot_heatmap(data, x="zeta", y="gamma")
         >>> [cell.get_text() for cell in ax.texts]
-        X
+        ['119', '22.9', '185']
     """
     if x == y:
         raise InputError(f"x and y are both {x!r}: change one.")
@@ -201,7 +201,7 @@ def plot_phases(
         >>> data = jl.sweep(agents, jl.envs.RandomLinear(), seeds=8, episodes=500)
         >>> ax = jl.report.plot_phases(data.sel(agent="cert(gamma=0.2)"))
         >>> ax.lines[0].get_ydata().round().tolist()
-        X
+        [26.0, 54.0, 223.0, 697.0]
     """
     samples = of == "samples_per_phase"
     data = admitted(data, *[of] * samples)

@@ -10,6 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +115,7 @@ def _world(
         problem = Problem(known, columns_of(known), horizon, episodes, successors=_SUCCESSORS)
         return problem, functools.partial(_made_up, problem)
     solved, points = run.solve_and_check(known, None), jnp.ones(1, jnp.int32)
-    match = run.match_up(None, known, solved, jax.random.key(0), episodes, points)
+    match = run.match_up(cast(Agent, None), known, solved, jax.random.key(0), episodes, points)
 
     def play(agent: Agent, state: State, number: Array, key: Key) -> tuple[Plan, Episode]:
         own = match._replace(agent=agent, key=key, seed=jax.random.bits(key, (2,), jnp.uint32))
