@@ -33,7 +33,7 @@ HINT.def_impl(lambda value, *_, **params: jnp.asarray(value))
 HINT.def_abstract_eval(lambda value, *_, **params: value)
 mlir.register_lowering(HINT, lambda context, value, *_, **params: [value])
 batching.primitive_batchers[HINT] = lambda xs, dims, **params: (HINT.bind(*xs, **params), dims[0])
-ad.defjvp(HINT, lambda slope, *_, **params: slope)
+ad.primitive_jvps[HINT] = lambda xs, slopes, **params: (HINT.bind(*xs, **params), slopes[0])
 
 
 def _hint(hint: Hint, *operands: ArrayLike, most: int | None = None) -> Array:

@@ -11,7 +11,8 @@ from jaxlinrl.agents.balancing import Balancing
 from jaxlinrl.agents.boundary import compile_methods
 from jaxlinrl.agents.cert_lsvi_ucb import CertLSVIUCB
 from jaxlinrl.agents.ds_oful import DSOFUL
-from jaxlinrl.agents.eleanor import Eleanor, LinUCB
+from jaxlinrl.agents.eleanor import Eleanor
+from jaxlinrl.agents.linucb import LinUCB
 from jaxlinrl.agents.lsvi_leader import LSVILeader
 from jaxlinrl.agents.lsvi_phe import LSVIPHE
 from jaxlinrl.agents.lsvi_ucb import LSVIUCB

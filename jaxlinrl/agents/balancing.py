@@ -14,9 +14,11 @@ from jaxlinrl._base.numerics import Sum, as_real, at_least, first_max, real
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.agents.boundary import prepare_agent
-from jaxlinrl.agents.eleanor import Eleanor, EllipsoidAgent, LinUCB
-from jaxlinrl.agents.eleanor import State as LearnerState
+from jaxlinrl.agents.eleanor import Eleanor
+from jaxlinrl.agents.linucb import LinUCB
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
+from jaxlinrl.agents.radius import EllipsoidAgent
+from jaxlinrl.agents.radius import State as LearnerState
 
 # (c·H)² over the returns' variance. At 1, chance alone retires learners far more often than δ.
 _CAUTION = 1.5

@@ -1,76 +1,20 @@
-"""ELEANOR and LinUCB, which share a radius (Zanette, Lazaric, Kochenderfer and Brunskill 2020)."""
+"""ELEANOR (Zanette, Lazaric, Kochenderfer and Brunskill 2020, Algorithm 1)."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlinrl._base.classes import register_apart
-from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
-from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, check_bandit
+from jaxlinrl.agents.protocol import Episode, Problem
+from jaxlinrl.agents.radius import EllipsoidAgent, State
 from jaxlinrl.kernels import OptimisticPlan
 from jaxlinrl.kernels.optimism.solver import MOST_EFFORT, STARTS, STEPS
-from jaxlinrl.regressions import Choice, Design, Optimistic, Policy, Regression, regression
-
-
-class State(NamedTuple):
-    samples: Regression
-    dims: Array
-    """`[H]`, d_t."""
-    infeasible: Array | None = None
-    """`[]` int32, how many episodes had no feasible plan. LinUCB has none."""
-
-
-@dataclasses.dataclass(frozen=True)
-class EllipsoidAgent(Agent[State, Plan]):
-    """An agent that is optimistic within ‖θ − θ̂‖_Σ ≤ β + theory_scale·(the theorem's) + √k·I."""
-
-    beta: float = parameter(0.5, "the constant part of the radius", at_least=0)
-    ridge: float = parameter(0.1, "λ, the regularisation", above=0)
-    misspecification: float = parameter(0.0, "I, which adds √k·I to the radius", at_least=0)
-    _: dataclasses.KW_ONLY
-    value_bound: float | None = parameter(None, "D, the bound on values; H if unset", above=0)
-    theory_scale: float = parameter(0.0, "adds this multiple of the theorem's radius", at_least=0)
-    reward_noise: float = parameter(0.0, "noise that the theorem's radius allows for", at_least=0)
-    risk: float = parameter(0.05, "δ/2KH in the theorem's radius", above=0, below=1)
-
-    anytime: ClassVar = True
-
-    def init(self, problem: Problem) -> State:
-        dims = problem.stage_dims()
-        design = Design(self.ridge, self._radii(problem, dims, jnp.int32(1)).min())
-        return State(regression(problem, design), dims)
-
-    def healthy(self, problem: Problem, state: State) -> Array:
-        return state.samples.healthy(problem)
-
-    def _by_theorem(self, horizon: int, episodes: int, delta: float) -> Self:
-        check_theory(delta, horizon=horizon, episodes=episodes)
-        risk = delta / (2 * episodes * horizon)
-        return dataclasses.replace(self, beta=0.0, ridge=1.0, theory_scale=1.0, risk=risk)
-
-    def _bound(self, problem: Problem) -> Array:
-        return as_real(problem.horizon if self.value_bound is None else self.value_bound)
-
-    def _radii(self, problem: Problem, dims: Array, episode: Array) -> Array:
-        """`[H]`, √α_tk of eq. 5. The paper's values lie within ±1, and ours within ±D."""
-        k, bound, next_dims = as_real(episode), self._bound(problem), jnp.append(dims[1:], 0)
-        norm = jnp.sqrt(dims)  # R_t, by Assumption 1
-        # √β_tk is eq. 53, with ε′ = 1/(2√k) from eq. 52. Eq. 54 drops a factor 2 from it.
-        volume = dims * jnp.log1p(k / (dims * self.ridge))  # bounds ln det Σ_tk − d_t·ln λ
-        covering = 2 * next_dims * jnp.log1p(4 * jnp.sqrt(next_dims * k))  # of V_{t+1}, by Lemma 4
-        confidence = -2 * jnp.log(self.risk)  # 2·ln(1/δ′), with δ′ = δ/2KH by Lemma 2
-        root_beta = jnp.sqrt(volume + (covering + confidence)) + 1
-        ahead = jnp.where(next_dims > 0, bound, 0)  # the last stage's targets hold no next value
-        noise = (ahead + self.reward_noise) * root_beta  # eq. 5's first term, from eq. 32
-        regularisation = jnp.sqrt(self.ridge) * bound * norm  # its second, √λ·R_t, from eq. 34
-        misspecification = jnp.sqrt(k) * self.misspecification  # its third, √k·I, from eq. 31
-        return self.beta + self.theory_scale * (noise + regularisation) + misspecification
 
 
 @register_apart
@@ -215,86 +159,3 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
 
     def internals(self, problem: Problem, state: State, plan: OptimisticPlan) -> dict[str, Array]:
         return state.samples.shown(problem) | {"weights": plan.weights}
-
-
-@register_apart
-@dataclasses.dataclass(frozen=True)
-class LinUCB(EllipsoidAgent[Policy[Choice]]):
-    """For bandits: play argmax φᵀθ̂ + (β + √k·I)·‖φ‖_{Σ⁻¹}.
-
-    Corollary 1 of Zanette, Lazaric, Kochenderfer and Brunskill (2020). With Σ = λI + Σφφᵀ and θ̂ the
-    ridge fit to the rewards, round k plays the action with the largest
-
-        φᵀθ̂ + radius·√(φᵀΣ⁻¹φ)
-
-    The radius is `Eleanor`'s at H = 1, and with I = 0 this is the usual LinUCB. The estimate is
-    that largest bound. Its internals are `weights` `[1, d]`, which are θ̂, and `widths` `[1, S, A]`.
-
-    Args:
-        beta: The constant part of the radius.
-        ridge: λ, the regularisation.
-        misspecification: I, which adds √k·I to the radius. `jl.ZETA` follows a sweep's ζ. An
-            estimate within I of the optimum counts as optimistic.
-        value_bound: D, the bound on values. By default, 1.
-        theory_scale: The multiple of the theorem's radius to add.
-        reward_noise: The noise on rewards that the theorem's radius allows for.
-        risk: δ/2K, in the theorem's radius.
-
-    Examples:
-        Told of a misspecification, it goes on trying the worse arm:
-
-        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
-        >>> for told in (0.0, 0.2):
-        ...     agent = jl.agents.LinUCB(misspecification=told)
-        ...     print(jl.simulate(agent, arms, jax.random.key(0), 100).regret[-1])
-        0.5
-        5.5
-    """
-
-    @classmethod
-    def theory(
-        cls,
-        *,
-        episodes: int,
-        delta: float = 0.05,
-        misspecification: float = 0.0,
-        reward_noise: float = 0.0,
-        value_bound: float | None = None,
-    ) -> Self:
-        """The agent with the corollary's constants, which are those of `Eleanor.theory` at H = 1.
-
-        Args:
-            episodes: K.
-            delta: δ, the probability with which the theorem may fail.
-            misspecification: I, how far mean rewards may be from linear.
-            reward_noise: The standard deviation of the noise on rewards.
-            value_bound: D, the bound on values. By default, 1.
-
-        Examples:
-            >>> agent = jl.agents.LinUCB.theory(episodes=100, delta=0.1)
-            >>> agent.beta, agent.theory_scale, agent.risk
-            (0.0, 1.0, 0.0005)
-        """
-        told = cls(
-            misspecification=misspecification, value_bound=value_bound, reward_noise=reward_noise
-        )
-        return told._by_theorem(1, episodes, delta)
-
-    def check(self, problem: Problem) -> None:
-        check_bandit("LinUCB", problem.horizon)
-
-    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Policy[Choice]:
-        radius = self._radii(problem, state.dims, state.samples.episodes + 1)[0]
-        return state.samples.value_iteration(problem, Optimistic(radius))
-
-    def act(self, problem: Problem, plan: Policy[Choice], stage: Index, s: Index) -> Array:
-        return plan.decide(problem, 0, s).action
-
-    def estimate(self, problem: Problem, plan: Policy[Choice], start: Index) -> Array:
-        return plan.decide(problem, 0, start).value
-
-    def update(self, problem: Problem, state: State, plan: Policy, episode: Episode) -> State:
-        return state._replace(samples=state.samples.add(problem, episode))
-
-    def internals(self, problem: Problem, state: State, plan: Policy) -> dict[str, Array]:
-        return state.samples.shown(problem)

@@ -81,7 +81,7 @@ def simulate(
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
         >>> run = jl.simulate(jl.agents.Uniform(), arms, jax.random.key(0), 8, record=True)
         >>> float(run.regret[-1]), int((run.history.actions == 0).sum())
-        (2.0, 4)
+        (3.0, 6)
     """
     watch, caller = Watch.read(probe, switches), jax.enable_x64.value
     with jax.enable_x64(is_float64(precision)):

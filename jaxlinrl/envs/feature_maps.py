@@ -75,8 +75,8 @@ def radial_features(
 
     Examples:
         >>> features = jax.jit(jl.envs.radial_features(low=0, high=1, cells=3))
-        >>> print(np.round(features(0, 0.5), 2))
-        [0.13 0.98 0.13]
+        >>> [round(x, 2) for x in features(0, 0.5).tolist()]
+        [0.13, 0.98, 0.13]
     """
     box = _box(low, high)
     counts = _counts(cells, box, len(box[0]))

@@ -38,7 +38,8 @@ ALONE = [NUMBERS, NUMBERS**2, NUMBERS, [3, 1, 5, 2], [True] * 4, NUMBERS > 2]
 
 def test_hints_are_trivial_eagerly_and_under_jit_and_vmap():
     first = [each[0] for each in ALONE]
-    assert list(every_hint(jnp.int32(3))) == list(jax.jit(every_hint)(NUMBERS[0])) == first
+    np.testing.assert_array_equal(every_hint(jnp.int32(3)), first)
+    np.testing.assert_array_equal(jax.jit(every_hint)(NUMBERS[0]), first)
     np.testing.assert_array_equal(jax.vmap(every_hint)(NUMBERS), ALONE)
     table = np.arange(6, dtype=np.float32).reshape(2, 3)
     np.testing.assert_array_equal(jax.vmap(hints.kept, 1)(table), table.T)

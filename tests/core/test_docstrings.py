@@ -16,7 +16,7 @@ MODULES = [jl, *(x for name in jl.__all__ if inspect.ismodule(x := getattr(jl, n
 
 
 def ours(thing):
-    return getattr(thing, "__module__", "").startswith("jaxlinrl.")
+    return str(getattr(thing, "__module__", "")).startswith("jaxlinrl.")
 
 
 def public_names():

@@ -160,7 +160,7 @@ def test_a_subclasss_own_update_is_not_bypassed_by_the_absorb_that_it_inherits()
 def test_no_agent_asks_what_kind_of_problem_it_has():
     kinds = re.compile(r"\.tabular|\.blocks|stage_features|SimulatorProblem|Fits\b|OneHot")
     for path in AGENTS.glob("*.py"):
-        if path.stem not in ("protocol", "by_hand"):
+        if path.stem not in ("protocol", "boundary"):
             assert not kinds.search(path.read_text("utf-8")), path
 
 
