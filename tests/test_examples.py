@@ -1,11 +1,17 @@
 """Each script of examples/ draws its figure at a small size, and finds what it says."""
 
 import importlib
+import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+
+import jaxlinrl as jl
+from jaxlinrl.cli.flags import draft_of
+from jaxlinrl.sweeps.spec.experiment import Experiment
+from jaxlinrl.sweeps.spec.record import describe
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,12 +37,19 @@ def test_an_example_has_a_test_and_a_figure_for_the_site(name):
 
 
 @pytest.mark.slow
-def test_regret_that_stops(example):
-    table = example("regret_that_stops", seeds=4, episodes=4000)
-    cert, anytime, fixed = table[table["zeta"] == 0].itertuples()
+def test_regret_that_stops(example, monkeypatch):
+    """It is the default sweep, and the README's figure."""
+    sweep, swept = jl.sweep, []
+    monkeypatch.setitem(vars(jl), "sweep", lambda *x, **y: swept.append(sweep(*x, **y)) or swept[0])
+    table = example("regret_that_stops", seeds=8)
     assert not table["not_ok"].any()
-    assert fixed.median < cert.median < anytime.median
-    assert cert.flat > 0.5 > anytime.flat
+    half, final = swept[0]["regret"].sel(episode=[10_000, 20_000]).median("seed").values.T
+    for (cert, anytime, fixed), growth in zip(final[:2], (final / half)[:2], strict=True):
+        assert 2 * fixed < cert < anytime / 1.5
+        assert growth[0] < 1.01 < 1.05 < growth[1]
+    assert (final[2] > 1.5 * half[2]).all()
+    default = describe(Experiment(**draft_of(None, {"seeds": 8}).arguments))
+    assert json.loads(swept[0].attrs["settings"]) == json.loads(json.dumps(default))
 
 
 @pytest.mark.slow

@@ -26,10 +26,11 @@ with pytest.raises(jl.InputError, match="The history would need .* leave out rec
     jl.simulate(LSVIUCB(), family(key, 0.0), key, 10**9, record=True)
 with pytest.raises(jl.InputError, match="would need"):
     jl.sweep({"a": LSVIUCB()}, jl.envs.RiverSwim(horizon=10**8))
+river = jl.envs.RiverSwim(horizon=10**8)(key, 0.0)
 with pytest.raises(jl.InputError, match="would need"):
-    jl.simulate(LSVIUCB(), jl.envs.RiverSwim(horizon=10**8)(key, 0.0), key)
+    jl.simulate(LSVIUCB(), river, key)
 with pytest.raises(jl.InputError, match="would need"):
-    jl.solve(jl.envs.RiverSwim(horizon=10**8)(key, 0.0))
+    jl.solve(river)
 with pytest.raises(jl.InputError, match="starts must be at most"):
     jl.sweep({"a": Eleanor(starts=10**8)}, family)
 with pytest.raises(jl.InputError, match="pairs for one sweep"):
@@ -39,6 +40,7 @@ with pytest.raises(jl.InputError, match="pairs for one sweep"):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to cover mapped memory")
 def test_oversized_requests_are_refused_under_a_cap_of_2_gb():
     done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)

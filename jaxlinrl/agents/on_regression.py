@@ -101,12 +101,28 @@ class SelectiveAgent(RegressionAgent[Decided]):
     """
 
     def keeps_plan(self, problem: Problem, plan: Policy, episode: Episode) -> Array:
+        """Whether no sample joins an open group, no group opens, and the rule stays the same.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            plan: The one in force.
+            episode: One that was played with it.
+        """
         following = jax.tree.leaves(self.rule(problem, episode.number + 1))
         return plan.survives(problem, episode) & same_rule(following, plan.rule)
 
     def absorb(
         self, problem: Problem, state: Regression, plan: Policy, episodes: Episode, mask: Array
     ) -> Regression[Decided]:
+        """The state after a block of episodes that keep the plan.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: That before the block.
+            plan: The one in force.
+            episodes: The block, stacked `[B]`.
+            mask: `[B]` bool, which of them to take.
+        """
         return state.absorb(problem, episodes, plan, mask)
 
     def _heavy_episodes(self, problem: Problem) -> list[int]:

@@ -78,11 +78,28 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
     def first_change(
         self, problem: Problem, state: State, plan: Policy, episodes: Episode
     ) -> Array:
+        """The index of the first episode after which a determinant may have grown by η, or B.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: That before the block.
+            plan: The one in force.
+            episodes: A block of them, stacked `[B]`, played in turn.
+        """
         return state.growth.first_to_reach(problem, jnp.log(self.eta), episodes)
 
     def absorb(
         self, problem: Problem, state: State, plan: Policy, episodes: Episode, mask: Array
     ) -> State:
+        """The state after a block of episodes that keep the plan.
+
+        Args:
+            problem: What the agent knows in advance: the sizes and the features.
+            state: That before the block.
+            plan: The one in force.
+            episodes: The block, stacked `[B]`.
+            mask: `[B]` bool, which of them to take.
+        """
         return state._replace(growth=state.growth.add(problem, episodes, mask))
 
     def update(self, problem: Problem, state: State, plan: Policy, episode: Episode) -> State:

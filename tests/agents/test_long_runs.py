@@ -90,6 +90,7 @@ def test_on_an_exact_model_only_a_backup_above_the_horizon_fails_a_valid_certifi
     assert (q.max(-1) - 3 * 0.5**phase > mdp.horizon).all()
 
 
+@pytest.mark.optimised
 def test_leaders_regret_stops_if_one_of_the_pairs_maps_is_unisoft():
     agent, key = LSVILeader(ridge=1, growing=True, maps=2), jax.random.key(0)
     both = jl.envs.UniSoftPair(unisoft=False, both=True)(key, 0)

@@ -71,8 +71,8 @@ def test_a_sweep_and_a_users_own_jit_are_native_and_agree(agent, monkeypatch):
 
 # One agent for each kind of program: plans that last by `keeps_plan`, a plan for every episode,
 # plans that last by `first_change`, and loops of uneven length from each start.
-SHARING = [("CertLSVIUCB", "gpu"), ("CertLSVIUCB", "0"), ("LSVIUCB", "gpu")]  # with the test above
-KINDS = [*SHARING, ("RareLSVIUCB", "gpu"), ("Eleanor", "gpu")]
+SHARING = [("CertLSVIUCB", "gpu"), ("LSVIUCB", "gpu")]  # with the test above
+KINDS = [*SHARING, ("RareLSVIUCB", "0"), ("Eleanor", "gpu")]
 
 
 @pytest.mark.slow

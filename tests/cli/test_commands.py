@@ -129,18 +129,6 @@ def test_a_command_that_names_anything_takes_the_posters_defaults(flags, table):
     assert (arguments["seeds"], arguments["episodes"], len(arguments["zeta"])) == (64, 2000, 6)
 
 
-@pytest.mark.slow
-def test_the_default_sweep_shows_regret_that_stops_and_regret_that_grows():
-    arguments = draft_of(None, {"seeds": 8, "at": [10_000, 20_000]}).arguments
-    data = jl.sweep(**arguments)
-    assert data["ok"].all()
-    half, final = data["regret"].median("seed").transpose("episode", "zeta", "agent").values
-    for (cert, anytime, fixed), growth in zip(final[:2], (final / half)[:2], strict=True):
-        assert 2 * fixed < cert < anytime / 1.5
-        assert growth[0] < 1.01 < 1.05 < growth[1]
-    assert (final[2] > 1.5 * half[2]).all()
-
-
 def test_a_dry_run_counts_and_writes_nothing(command):
     ending = command("sweep", *SMALL_FLAGS, "--seeds", "1e3", "--shard", "1/4", "--dry-run")
     assert ending.status == 0

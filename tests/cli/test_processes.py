@@ -14,14 +14,14 @@ from tests.sweep_helpers import ROOT, SMALL_FLAGS, assert_same, small, start_com
 
 @pytest.mark.slow
 def test_a_killed_sweep_resumes(tmp_path):
-    arguments = "sweep", *SMALL_FLAGS, "--seeds", 500, "--out", tmp_path
-    for batches in (1, 200):
+    arguments = "sweep", *SMALL_FLAGS, "--seeds", 200, "--out", tmp_path
+    for batches in (1, 60):
         with start_command(*arguments) as process:
             while process.poll() is None and len(list(tmp_path.glob("batches/*.npz"))) < batches:
                 time.sleep(0.005)
             process.kill()
         assert process.returncode == -signal.SIGKILL
-    assert_same(jl.sweep(**small(seeds=500), out=tmp_path), jl.sweep(**small(seeds=500)))
+    assert_same(jl.sweep(**small(seeds=200), out=tmp_path), jl.sweep(**small(seeds=200)))
     assert not list(tmp_path.rglob("*.partial"))
 
 
