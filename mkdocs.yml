@@ -79,6 +79,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            extensions: [docs/site/fields.py]
             filters: ["!^_", "^__call__$"]
             line_length: 88
             merge_init_into_class: true
