@@ -90,7 +90,8 @@ def _heal(warning: str) -> bool:
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     if not _heal(str(message)):
-        print("Note:", " ".join(str(message).split()), file=sys.stderr)
+        text = re.sub(r"\x1b\[[\d;]*m", "", str(message))  # Gymnasium colours its own
+        print("Note:", " ".join(text.split()), file=sys.stderr)
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,16 +16,19 @@ _FOR_PYTHON = r"(?m)^(Args|Attributes|Examples):\n(( .*)?(\n|$))*"
 
 
 def listing(
-    name: Annotated[str | None, typer.Argument(help="An agent or family to show in full.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="An agent, a family or module:Class, to show in full.")
+    ] = None,
 ) -> None:
     """Show the agents, the families of models, and their parameters."""
     from jaxlinrl._base.parameters import named
     from jaxlinrl.agents import BUILT_IN
-    from jaxlinrl.config import catalog
+    from jaxlinrl.config import catalog, lookup
 
     if name is not None:
         classes: dict[str, type] = {**BUILT_IN, **catalog.ALL_FAMILIES, **catalog.SPACES}
-        if (cls := named(classes, name)) is None:
+        cls = lookup.find_agent_class(name, Path()) if ":" in name else named(classes, name)
+        if cls is None:
             raise unknown("agent or family", name, classes)
         _show(cls, whole=True)
         return

@@ -39,7 +39,8 @@ def import_named(path: str, near: Path) -> object:
     try:
         thing: object = importlib.import_module(module)
     except (ImportError, SyntaxError) as error:
-        raise InputError(f"Cannot import {path}: {error}. Check the module's name.") from error
+        mend = "Leave out .py" if module.endswith(".py") else "Check the module's name"
+        raise InputError(f"Cannot import {path}: {error}. {mend}.") from error
     for word in attribute.split("."):
         if not hasattr(thing, word):
             raise unknown(f"name in {module}:", word, (n for n in dir(thing) if n[0] != "_"))
@@ -86,7 +87,7 @@ def find_agent_class(name: object, near: Path) -> type:
         return thing
     if cls := named(BUILT_IN, name):
         return cls
-    raise unknown("agent type", name, BUILT_IN)
+    raise InputError(f"{unknown('agent type', name, BUILT_IN)} For your own, write module:Class.")
 
 
 def accepted_keys(cls: type) -> list[str]:

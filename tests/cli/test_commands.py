@@ -193,6 +193,17 @@ def test_list_shows_agents_families_and_parameters(command):
     assert "Did you mean 'UCBVI'" in command("list", "UCBV").status
 
 
+def test_a_users_agent_is_listed_and_slips_in_its_name_are_explained(command):
+    assert "scale of the noise (at least 0)" in command("list", "tests.sweep_helpers:Greedy").out
+    assert "write module:Class" in command("sweep", "--agent", "Greedy").status
+    assert "Leave out .py" in command("sweep", "--agent", "tests.sweep_helpers.py:Greedy").status
+
+
+def test_a_note_is_one_line_without_colours(capsys):
+    cli._show_warning("\x1b[33mWARN: out\n of date\x1b[0m")
+    assert capsys.readouterr().err == "Note: WARN: out of date\n"
+
+
 def test_heavy_libraries_load_only_when_they_are_needed():
     code = (
         "import json, sys\n"

@@ -164,7 +164,8 @@ def regret_figure(
         colour: As for `plot_regret`.
 
     Returns:
-        A matplotlib figure, sized for a paper, which pyplot does not keep. `save_figure` writes it.
+        A matplotlib figure with panels 3 inches wide, which pyplot does not keep. `save_figure`
+            writes it. For another size or for means, call `plot_regret` on axes of your own.
 
     Examples:
         >>> agents = {"cert": jl.grid(jl.agents.CertLSVIUCB(), gamma=[0.01, 0.2, 5])}
