@@ -120,7 +120,10 @@ SIZES = {
     "many contexts": (70, 2, 1, 3),
     "many states": (34, 2, 2, 3),
 }
-USUAL = {("cert", "many contexts"), ("lsvi", "many states"), ("lsvi", "S=A=d=1")}
+USUAL = {
+    ("cert", "many contexts"),
+    *(("lsvi", x) for x in ("many states", "S=A=d=1", "d above S·A")),
+}
 
 
 @slow

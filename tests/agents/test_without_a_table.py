@@ -73,10 +73,10 @@ def assert_plays_as_table(agent, horizon, blocks, episodes=150):
         case(RandomizedLSVI(), 3, True, usual=False),
         case(LinUCB(misspecification=0.02), 1, True, usual=True),
         case(DSOFUL(threshold=0.3), 1, False, usual=False),
-        case(Eleanor(value_bound=0.5), 1, True, usual=False),
+        case(Eleanor(value_bound=0.5), 1, True, usual=True),
         case(LSVIPHE(draws=3), 3, True, usual=False),
-        case(RareLSVIUCB(0.3), 3, True, usual=False),
-        case(LSVILeader(0.3, maps=3), 2, False, usual=False),
+        case(RareLSVIUCB(0.3), 3, True, usual=True),
+        case(LSVILeader(0.3, maps=3), 2, False, usual=True),
     ],
     **NAME,
 )
