@@ -7,12 +7,12 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jaxlinrl import agents, analysis, envs, kernels, regressions, report, testing
+    from jaxlinrl import agents, analysis, envs, kernels, lemmas, regressions, report, testing
     from jaxlinrl._base.errors import InputError
     from jaxlinrl.backends import advance, compiler_options, policy, result, simulate, start
     from jaxlinrl.envs import MDP, solve
     from jaxlinrl.searching import read_experiment, search, tune
-    from jaxlinrl.sweeps import ZETA, grid, load, merge, run_keys, sweep
+    from jaxlinrl.sweeps import ZETA, grid, load, merge, run_keys, sweep, verify
 
 __version__ = "0.3.0"
 
@@ -21,7 +21,7 @@ _HOMES = {
     "backends": ["advance", "compiler_options", "policy", "result", "simulate", "start"],
     "envs": ["MDP", "solve"],
     "searching": ["read_experiment", "search", "tune"],
-    "sweeps": ["ZETA", "grid", "load", "merge", "run_keys", "sweep"],
+    "sweeps": ["ZETA", "grid", "load", "merge", "run_keys", "sweep", "verify"],
 }
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "envs",
     "grid",
     "kernels",
+    "lemmas",
     "load",
     "merge",
     "policy",
@@ -50,6 +51,7 @@ __all__ = [
     "sweep",
     "testing",
     "tune",
+    "verify",
 ]
 
 

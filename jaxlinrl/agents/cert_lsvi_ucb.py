@@ -1,34 +1,23 @@
 """Cert-LSVI-UCB (Zhang, Fan, He and Gu 2024). Line numbers are the poster's."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.parameters import Nominal, parameter
+from jaxlinrl.agents.cert_linucb import CertLinUCB
 from jaxlinrl.agents.on_regression import SelectiveAgent
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.kernels import Decision, confidence_scales
-from jaxlinrl.kernels.elimination import eliminate, phase_starts
-from jaxlinrl.regressions import Design, Estimates, Policy, Regression
-
-
-class CertLinUCB(NamedTuple):
-    """The auxiliary algorithm: from each phase's estimates to V̂, π, l and f (lines 9 and 10)."""
-
-    horizon: ArrayLike
-    certify: ArrayLike
-
-    def __call__(self, phases: Estimates) -> Decision:
-        read = lambda index: (phases.means(index), phases.widths(index))  # noqa: E731
-        return eliminate(read, phases.shape, phases.scales, phases.opened, *self)
+from jaxlinrl.kernels.elimination import phase_starts
+from jaxlinrl.regressions import Design, Policy, Regression
 
 
 @register_apart
@@ -69,9 +58,13 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
     - V̌₀ is 0, as printed. So on `UniformLinear` a value below −3·2⁻ˡ fails it, whatever ζ is.
 
     Its diagnostics are `samples_per_phase` `[L]` and `failed_certificates`, summed over stages. Its
-    internals are the last open phase's `weights` `[H, d]` and unrounded `widths` `[H, S, A]`;
-    `phase_weights` `[H, L, d]`, which are NaN until a phase opens; and each decision's `phases` and
-    `certified` `[H, S]`.
+    internals are those of `Regression.shown` for the last open phase, with unrounded `widths`, and:
+
+    - each decision's `phases` and `certified` `[H, S]`;
+    - `phase_weights` `[H, L, d]` and `phase_q` `[H, L, S, A]`, which are NaN until a phase opens;
+    - `phase_sizes` `[H, L]`, and γ_l as `phase_radii` `[L]`;
+    - `contenders` `[H, L, S, A]`, the survivors of each phase that gets as far as exit 3, and that
+      phase's V̂_l and V̌_l as `upper` and `lower` `[H, L, S]`.
 
     Args:
         gamma: γ₁, the confidence scale of phase 1.
@@ -79,6 +72,10 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
         delta: δ, below ¼. It only shapes γ_l over the phases.
         certify: False removes exit 3 (line 11), and changes nothing else.
         rounding: False removes the rounding, and changes nothing else.
+        value_margin: The 3 in V̂_l and V̌_l.
+        action_margin: The 4 within which actions go on.
+        stage_cap: True makes V̂₀ the number of stages left. The certificate then holds on an exact
+            model, as the paper claims.
 
     Examples:
         Its regret stops, once the worse arm is eliminated:
@@ -94,6 +91,9 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
     delta: float = parameter(0.05, "δ, which shapes γ_l over phases", above=0, below=0.25)
     certify: bool = parameter(True, "test the certificate")
     rounding: bool = parameter(True, "round weights and inverses to multiples of κ_l")
+    value_margin: float = parameter(3.0, "V̂ and V̌ lie this many 2⁻ˡ from V_l", at_least=0)
+    action_margin: float = parameter(4.0, "actions within this many 2⁻ˡ go on", at_least=0)
+    stage_cap: bool = parameter(False, "start V̂ from the stages left, and not from H")
 
     reward_range: ClassVar = Nominal(0.0, 1.0)
     anytime: ClassVar = True
@@ -130,7 +130,8 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
         )
 
     def rule(self, problem: Problem, episode: Array) -> CertLinUCB:
-        return CertLinUCB(float(problem.horizon), self.certify)
+        margins = self.value_margin, self.action_margin
+        return CertLinUCB(float(problem.horizon), self.certify, margins, self.stage_cap)
 
     def diagnostics(self, problem: Problem, state: Regression) -> dict[str, Array]:
         sizes = state.sizes(problem)
@@ -138,10 +139,4 @@ class CertLSVIUCB(SelectiveAgent[Decision]):
         return {"samples_per_phase": as_real(sizes).sum(0), "failed_certificates": dropped}
 
     def internals(self, problem: Problem, state: Regression, plan: Policy) -> dict[str, Array]:
-        last = jnp.maximum(state.design.opened(state.episodes), 1) - 1
-        groups = jnp.arange(state.design.groups, dtype=jnp.int32)
-        weights = jax.vmap(lambda group: state.weights(problem, plan, group), out_axes=1)(groups)
-        seen = state.shown(problem, plan, last, phases="phase", certified="certified")
-        return seen | {
-            "phase_weights": jnp.where((groups <= last)[None, :, None], weights, jnp.nan)
-        }
+        return cast(CertLinUCB, plan.rule).shown(problem, state, plan)

@@ -43,7 +43,7 @@ class DSOFUL(SelectiveAgent[Selected]):
         φᵀθ̂ + β·√(φᵀΣ⁻¹φ)
 
     The width is taken before the sample is added. The estimate is that largest bound. Its
-    diagnostic is `samples_kept`, and its internals are `weights` `[1, d]` and `widths` `[1, S, A]`.
+    diagnostic is `samples_kept`, and its internals are those of `Regression.shown`.
 
     Args:
         beta: β, the radius.

@@ -11,6 +11,7 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
+from jaxlinrl.agents.on_regression import acting_on, linear_q
 from jaxlinrl.agents.protocol import Episode, Problem
 from jaxlinrl.agents.radius import EllipsoidAgent, State
 from jaxlinrl.kernels import OptimisticPlan
@@ -51,7 +52,8 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
       and minimises the summed distance to them.
 
     Its diagnostic `infeasible_share` is the share of episodes in which the solver found no feasible
-    plan. Its internals are `weights` `[H, d]`, which are θ̄, and `widths` `[H, S, A]`.
+    plan. Its internals are the regression's, with θ̄ as `weights` and θ̂ as `fitted`; the bounds of
+    B_t as `ball` and `box` `[H]`, which may be infinite; and `ridge`.
 
     Args:
         beta: The constant part of the radius.
@@ -131,11 +133,8 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
         return super().init(problem)._replace(infeasible=jnp.int32(0))
 
     def plan(self, problem: Problem, state: State, start: Index, key: Key) -> OptimisticPlan:
-        bound, samples = self._bound(problem), state.samples
-        radii = self._radii(problem, state.dims, samples.episodes + 1)
-        ball = bound * jnp.sqrt(state.dims) if self.constraint in ("ball", "both") else None
-        box = bound if self.constraint in ("box", "both") else None
-        return samples.most_optimistic(  # line 6
+        radii, ball, box = self._limits(problem, state)
+        return state.samples.most_optimistic(  # line 6
             problem, start, radii, ball=ball, box=box, starts=self.starts, steps=self.steps
         )
 
@@ -158,4 +157,5 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
         return {"infeasible_share": as_real(state.infeasible) / as_real(played)}
 
     def internals(self, problem: Problem, state: State, plan: OptimisticPlan) -> dict[str, Array]:
-        return state.samples.shown(problem) | {"weights": plan.weights}
+        q = linear_q(problem, plan.weights)
+        return acting_on(problem, state.samples, plan.weights, q) | self._shown(problem, state)

@@ -23,7 +23,7 @@ class LinUCB(EllipsoidAgent[Policy[Choice]]):
         φᵀθ̂ + radius·√(φᵀΣ⁻¹φ)
 
     The radius is `Eleanor`'s at H = 1, and with I = 0 this is the usual LinUCB. The estimate is
-    that largest bound. Its internals are `weights` `[1, d]`, which are θ̂, and `widths` `[1, S, A]`.
+    that largest bound. Its internals are those of `Regression.shown`, whose `weights` are θ̂.
 
     Args:
         beta: The constant part of the radius.
@@ -92,4 +92,4 @@ class LinUCB(EllipsoidAgent[Policy[Choice]]):
         return state._replace(samples=state.samples.add(problem, episode))
 
     def internals(self, problem: Problem, state: State, plan: Policy) -> dict[str, Array]:
-        return state.samples.shown(problem)
+        return state.samples.shown(problem, plan) | self._shown(problem, state)

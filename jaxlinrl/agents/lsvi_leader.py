@@ -21,12 +21,12 @@ from jaxlinrl.regressions.regression import check_maps
 class Leading(NamedTuple):
     """Greedy in min(H, min_j φ_jᵀw_j + β_k‖φ_j‖)."""
 
-    beta: Array
+    bonus: Array
     horizon: float
 
     def bounds(self, maps: Estimates) -> Array:
         """`[N, A, ...]`, each map's."""
-        return (maps.means() + self.beta * maps.widths()).reshape(-1, *maps.shape)
+        return (maps.means() + self.bonus * maps.widths()).reshape(-1, *maps.shape)
 
     def __call__(self, maps: Estimates) -> Choice:
         return Choice(*first_max(jnp.minimum(self.bounds(maps).min(0), self.horizon)))
@@ -49,8 +49,8 @@ class LSVILeader(RegressionAgent[Choice]):
     with zeros. `UniSoftPair(both=True)` has this layout, and
     `envs.with_features(mdp, np.concatenate(maps, -1) / len(maps) ** 0.5)` gives it to any model.
 
-    Its internals are the maps' `weights` side by side `[H, d]`; `leaders` `[H, S, A]`, the map with
-    the least bound; and `widths` `[H, S, A]`, that map's.
+    Its internals are those of `Regression.shown`, with the maps' `weights` side by side and a block
+    of `gram` for each; `leaders` `[H, S, A]`, the map with the least bound; and its `widths`.
 
     Args:
         beta: β, the size of the bonus.

@@ -12,6 +12,7 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
+from jaxlinrl.agents.on_regression import acting_on, linear_q
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.agents.randomized_lsvi import DrawingAgent
 from jaxlinrl.kernels.draws import normals
@@ -31,8 +32,8 @@ class LSVIPHE(DrawingAgent):
         w_1, …, w_M ~ N(ŵ, σ²Λ⁻¹)
         Q_h = clip(max_m φᵀw_m, 0, stages left)
 
-    That is the law of fits to perturbed targets. It is greedy in Q. Its internals are the plan,
-    `drawn` `[H, M, d]`; `weights` `[H, d]`, their mean; and `widths` `[H, S, A]`.
+    That is the law of fits to perturbed targets. It is greedy in Q. Its internals are the
+    regression's, with the plan as `drawn` `[H, M, d]`, and their mean as `weights`.
 
     Args:
         sigma: σ, the scale of the draws. 0 is greedy.
@@ -69,7 +70,10 @@ class LSVIPHE(DrawingAgent):
         return _decide(problem, plan, jnp.int32(0), start)[0]
 
     def internals(self, problem: Problem, state: Regression, plan: Array) -> dict[str, Array]:
-        return state.shown(problem) | {"weights": plan.mean(1), "drawn": plan}
+        stages = jnp.arange(problem.horizon, dtype=jnp.int32)
+        means = jax.vmap(lambda weights: linear_q(problem, weights), 1, 1)(plan)
+        q = None if means is None else jax.vmap(lambda *row: _q(problem, *row))(stages, means)
+        return acting_on(problem, state, plan.mean(1), q) | {"drawn": plan}
 
 
 def _q(problem: Problem, stage: Index, means: Array) -> Array:

@@ -34,8 +34,7 @@ class LSVIUCB(RegressionAgent[Choice]):
         Q_h = min(φᵀw + β·√(φᵀΛ⁻¹φ), H)
 
     and it is greedy in Q. Actions that are all clipped at H tie, and the lowest is played. The
-    estimate is the start state's best Q. Its internals are `weights` `[H, d]` and `widths`
-    `[H, S, A]`.
+    estimate is the start state's best Q. Its internals are those of `Regression.shown`.
 
     Args:
         beta: β, the size of the bonus. 0 is plain least-squares value iteration.

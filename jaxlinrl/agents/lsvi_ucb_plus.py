@@ -53,7 +53,7 @@ class LSVIUCBPlus(Agent[State, Plan]):
     At the paper's c = d³H² and floor = H, samples weigh next to nothing.
 
     Its diagnostic is `replans`. Its internals are `upper` and `lower` `[H, S, A]`, which are Q and
-    Q̌, with `weights` `[H, d]` and `widths` `[H, S, A]`.
+    Q̌, with those of `Regression.shown` for all its samples so far.
 
     Args:
         beta: β, the bonus of Q. Keep β/√λ well above H: Q never rises, so an action that is once
@@ -119,9 +119,7 @@ class LSVIUCBPlus(Agent[State, Plan]):
         return {"replans": state.replans}
 
     def internals(self, problem: Problem, state: State, plan: Plan) -> dict[str, Array]:
-        weights = state.samples.weights(problem, plan.values[:, 0])
-        bounds = {"upper": plan.upper, "lower": plan.lower}
-        return {"weights": weights, "widths": state.samples.widths(problem)} | bounds
+        return state.samples.shown(problem, plan.upper) | {"upper": plan.upper, "lower": plan.lower}
 
     def healthy(self, problem: Problem, state: State) -> Array:
         least = jnp.maximum(self.floor, self.floor**2)

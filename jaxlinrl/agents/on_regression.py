@@ -10,12 +10,26 @@ from jaxlinrl.regressions import Design, Policy, Regression, Rule, regression
 from jaxlinrl.regressions.rules import Decided, same_rule
 
 
+def linear_q(problem: Problem, weights: Array) -> Array | None:
+    """`[H, S, A]`, φᵀw for weights `[H, d]`; or None without a table."""
+    stages = jnp.arange(problem.horizon, dtype=jnp.int32)
+    return jax.vmap(problem.predict)(stages, weights).mT if problem.tabular else None
+
+
+def acting_on(
+    problem: Problem, samples: Regression, weights: Array, q: Array | None
+) -> dict[str, Array]:
+    """The internals of an agent whose `weights` are not its fit, which a table has as `fitted`."""
+    seen = samples.shown(problem, q)
+    return seen | ({} if q is None else {"fitted": seen["weights"]}) | {"weights": weights}
+
+
 class RegressionAgent(Agent[Regression[Decided], Policy[Decided]]):
     """An agent that is a design and a rule. It plans by value iteration on a `Regression`.
 
     Define `design` and `rule`. The agent then runs on tables of any features and on simulators. Its
     state is the `Regression`, its plan a `Policy`, and its estimate the rule's value of the start.
-    Its internals are `weights` `[H, d]` and, on a table, `widths` `[H, S, A]`.
+    Its internals are those of `Regression.shown`.
     `RegressionAgent[Decided]` names the type of the rule's decisions.
 
     Examples:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlinrl._base.errors import check_theory
-from jaxlinrl._base.numerics import as_real
+from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl.agents.protocol import Agent, Plan, Problem
 from jaxlinrl.regressions import Design, Regression, regression
@@ -43,6 +43,20 @@ class EllipsoidAgent(Agent[State, Plan]):
 
     def healthy(self, problem: Problem, state: State) -> Array:
         return state.samples.healthy(problem)
+
+    def _limits(self, problem: Problem, state: State) -> tuple[Array, Array | None, Array | None]:
+        """The next plan's radii `[H]`, and any bounds of B_t: on ‖θ_t‖ `[H]`, and on |φᵀθ_t|."""
+        bound, kind = self._bound(problem), getattr(self, "constraint", "none")
+        radii = self._radii(problem, state.dims, state.samples.episodes + 1)
+        ball = bound * jnp.sqrt(state.dims) if kind in ("ball", "both") else None
+        return radii, ball, bound if kind in ("box", "both") else None
+
+    def _shown(self, problem: Problem, state: State) -> dict[str, Array]:
+        """Those among its internals, each `[H]`, and λ."""
+        limits = zip(("radius", "ball", "box"), self._limits(problem, state), strict=True)
+        none = jnp.full(problem.horizon, jnp.inf, real())
+        shown = {name: none if x is None else jnp.minimum(x, none) for name, x in limits}
+        return shown | {"ridge": as_real(self.ridge)}
 
     def _by_theorem(self, horizon: int, episodes: int, delta: float) -> Self:
         check_theory(delta, horizon=horizon, episodes=episodes)

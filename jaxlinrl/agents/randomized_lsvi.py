@@ -13,6 +13,7 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
+from jaxlinrl.agents.on_regression import acting_on, linear_q
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Design, Regression, regression
 
@@ -50,7 +51,7 @@ class RandomizedLSVI(DrawingAgent):
         w_h ~ N(ŵ, σ²Λ⁻¹)
 
     and it is greedy in φᵀw_h. Nothing is clipped, and the estimate is the drawn value. Its plan is
-    the drawn `weights` `[H, d]`, which are among its internals with `widths` `[H, S, A]`.
+    the drawn `weights` `[H, d]`, which replace the fit among the regression's internals.
 
     Args:
         sigma: σ, the scale of the draws. 0 is greedy.
@@ -80,4 +81,4 @@ class RandomizedLSVI(DrawingAgent):
         return problem.predict(0, plan[0], start).max()
 
     def internals(self, problem: Problem, state: Regression, plan: Array) -> dict[str, Array]:
-        return state.shown(problem) | {"weights": plan}
+        return acting_on(problem, state, plan, linear_q(problem, plan))

@@ -11,8 +11,10 @@ from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl._base.types import Index, Key
+from jaxlinrl.agents.on_regression import linear_q
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Choice, Design, Optimistic, Policy
+from jaxlinrl.regressions.grams import of_roots
 from jaxlinrl.regressions.switching import Growth
 
 
@@ -20,6 +22,7 @@ class State(NamedTuple):
     growth: Growth  # every sample, and how far each det Λ has grown since the plan
     plan: Policy[Choice]
     shown: dict[str, Array]  # its weights and widths
+    roots: Array  # and its Λ⁻¹, as a regression keeps them
     replans: Array
 
 
@@ -38,8 +41,8 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
     samples and bounds the determinants, so it is quickest when K is far above the number of plans.
     On dense features each plan, and each exact test of the determinants, costs O(H·S·A·d²).
 
-    Its diagnostic `replans` is at most dH·ln(1 + K/dλ)/ln η. Its internals are the `weights`
-    `[H, d]` and `widths` `[H, S, A]` of the plan in force.
+    Its diagnostic `replans` is at most dH·ln(1 + K/dλ)/ln η. Its internals are those of
+    `Regression.shown`, as they were when the plan in force was made.
 
     Args:
         beta: β, the size of the bonus.
@@ -120,7 +123,11 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
         return {"replans": state.replans}
 
     def internals(self, problem: Problem, state: State, plan: Policy) -> dict[str, Array]:
-        return state.shown
+        seen = of_roots(state.roots) | {"radius": jnp.full(problem.horizon, as_real(self.beta))}
+        if (means := linear_q(problem, state.shown["weights"])) is None:
+            return seen | state.shown
+        q = jnp.minimum(means + self.beta * state.shown["widths"], problem.horizon)
+        return seen | state.shown | {"q": q, "values": q.max(2)}
 
     def healthy(self, problem: Problem, state: State) -> Array:
         return state.growth.samples.healthy(problem)
@@ -130,4 +137,6 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
 
     def _planned(self, problem: Problem, growth: Growth, replans: Array) -> State:
         plan = growth.samples.value_iteration(problem, self._rule(problem))
-        return State(growth, plan, growth.samples.shown(problem, plan), replans)
+        shown = {"weights": growth.samples.weights(problem, plan)}
+        shown |= {"widths": growth.samples.widths(problem)} if problem.tabular else {}
+        return State(growth, plan, shown, growth.roots(problem), replans)

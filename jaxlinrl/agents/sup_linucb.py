@@ -76,8 +76,8 @@ class SupLinUCB(SelectiveAgent[Stop]):
         ι₂   = ln((d·2ˡ + 16B²·8ˡ·ι₁)/dδ)        ι₁ = max(ln(3B·2ˡ), 0)
 
     The estimate is the best u at the last level read. Its diagnostic `samples_per_phase` `[L]`
-    counts each level's samples. Its internals are the deepest reachable level's `weights` `[1, d]`
-    and `widths` `[1, S, A]`; every level's `phase_weights` `[1, L, d]`; and `phases` `[1, S]`, the
+    counts each level's samples. Its internals are those of `Regression.shown` for the deepest
+    reachable level; every level's `phase_weights` `[1, L, d]`; and `phases` `[1, S]`, the
     level at which each context's search stops.
 
     Args:

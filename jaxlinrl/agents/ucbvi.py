@@ -42,7 +42,8 @@ class UCBVI(RegressionAgent[Choice]):
     stage, it estimates the rewards, β/√n stands in for the bonuses, and Q is not capped by earlier
     episodes' Q. It stores counts of the transitions that it has met.
 
-    Its internals are `visits` and `widths` `[H, S, A]`, which are n and 1/√n, or 1 if n = 0.
+    Its internals are `visits` and `widths` `[H, S, A]`, which are n and 1/√n, or 1 if n = 0;
+    and Q and V, as `q` and `values`.
 
     Args:
         beta: β, the size of the bonus.
@@ -71,5 +72,6 @@ class UCBVI(RegressionAgent[Choice]):
         return Hoeffding(self.beta, float(problem.horizon))
 
     def internals(self, problem: Problem, state: Regression, plan: Policy) -> dict[str, Array]:
-        widths = state.widths(problem)
-        return {"visits": jnp.int32(jnp.round(widths**-2)), "widths": jnp.minimum(widths, 1)}
+        seen = state.shown(problem, plan)
+        visits, widths = jnp.int32(jnp.round(seen["widths"] ** -2)), jnp.minimum(seen["widths"], 1)
+        return {"visits": visits, "widths": widths, "q": seen["q"], "values": seen["values"]}

@@ -85,7 +85,8 @@ class BatchProgram:
         self._functions = jax.jit(start), advance, result
         solved, self._carry = jax.eval_shape(self._functions[0], self._one)
         self._solved = self._one._replace(model=(mdp, solved))
-        self._even, self._episodes = not run.has_events(agent, mdp), episodes
+        self._even = bool(watch.inequalities) or not run.has_events(agent, mdp)
+        self._episodes = episodes
         self._steps: dict[int, Steps] = {}
         self._compiling = threading.Lock()
         self.state_bytes, model_bytes = tree_bytes(self._carry), tree_bytes((mdp, solved))

@@ -33,12 +33,18 @@ def start(
     solve = functools.partial(run.solve_and_check, reward_range=assumed)
     # A simulator has nothing to solve.
     solved = solve(given.mdp) if given.mdp.states is None else over_runs(how, solve, given.mdp)
+    if watch.inequalities:
+        checks = run.checker(watch.inequalities, given.agent, given.mdp, episodes)
+        tabular = given.mdp.states is not None
+        solved = solved._replace(
+            checks=over_runs(how, checks, given.mdp) if tabular else checks(given.mdp)
+        )
     step = functools.partial(run.start, record=record, watch=watch)
     return solved, over_runs(how, step, given.match(solved, episodes, points), solved.gap)
 
 
 def _play(match: Match, carry: Carry, stop: Array, plain: bool, how: Settings) -> Carry:
-    events = run.has_events(match.agent, match.world.mdp) and not plain
+    events = run.has_events(match.agent, match.world.mdp) and not plain and match.checks is None
     step = functools.partial(run.advance, events=events)
     with jax.named_scope("episodes"):
         return over_runs(how, step, match, carry, stop, abreast=step, even=not events)

@@ -105,6 +105,8 @@ def rewritten(program: Program, rules: dict[str, Rewrite], again: bool = True) -
     def visit(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(visit, value))
+        if isinstance(value, tuple) and any(isinstance(each, Program) for each in value):
+            return type(value)(*map(visit, value))  # a linear solve's, by name
         if not isinstance(value, Program):
             return value
         if bare(value) is not value:

@@ -18,7 +18,16 @@ from jax.extend.core import JaxprEqn
 from jaxlinrl._base.hints import HINT, Hint, hint_of, kept
 from jaxlinrl._base.loops import rarely
 from jaxlinrl._base.numerics import SHORT_REDUCTION
-from jaxlinrl.backends.jaxprs import Replacement, Rewrite, aval, bare, evaluate, idle_places, size
+from jaxlinrl.backends.jaxprs import (
+    Replacement,
+    Rewrite,
+    aval,
+    bare,
+    bind,
+    evaluate,
+    idle_places,
+    size,
+)
 
 _MOST_UNROLLED = 3
 _LARGE, _LARGE_BYTES, _MOST_TERMS = 2**16, 2**16, 2**18
@@ -164,15 +173,15 @@ def _access(equation: JaxprEqn) -> Replacement | None:
         return None
     whole, part = aval(array).shape, aval(window).shape
     if equation.primitive.name != "dynamic_slice" or len(whole) < 3 or whole[-2:] != part[-2:]:
-        bind = functools.partial(equation.primitive.bind, **equation.params)
-        return functools.partial(_apart, bind)
+        access = functools.partial(equation.primitive.bind, **equation.params)
+        return functools.partial(_apart, access)
     # LLVM copies short rows a number at a time, and long ones a vector at a time.
     cut = max(axis for axis in range(len(whole)) if whole[axis] != part[axis]) + 1
     length = math.prod(whole[cut:])
 
     def read(array: Array, *corner: Array) -> Array:
-        bind = functools.partial(equation.primitive.bind, slice_sizes=(*part[:cut], length))
-        return _apart(bind, array.reshape(*whole[:cut], length), *corner[: cut + 1]).reshape(part)
+        access = functools.partial(equation.primitive.bind, slice_sizes=(*part[:cut], length))
+        return _apart(access, array.reshape(*whole[:cut], length), *corner[: cut + 1]).reshape(part)
 
     return read
 
@@ -262,11 +271,37 @@ def one_test(equation: JaxprEqn) -> Replacement | None:
     return loop
 
 
+def _one_matrix_at_a_time(equation: JaxprEqn) -> Replacement | None:
+    """A LAPACK call on a stack of matrices, as a loop.
+
+    Older jaxlibs share a stack out to XLA's threads and wait for it on one of those. With a batch
+    on every core, all wait for ever.
+    """
+    stack = aval(equation.invars[0]).shape[:-2]
+    if math.prod(stack) <= 1 or jax.__version_info__ >= (0, 12, 2):
+        return None
+
+    def loop(*operands: Array) -> list[Array]:
+        flat = [x.reshape(math.prod(stack), *x.shape[len(stack) :]) for x in operands]
+        results = lax.map(lambda each: bind(equation, *each), flat)
+        return [x.reshape(*stack, *x.shape[1:]) for x in results]
+
+    return loop
+
+
+_LAPACK = """
+    cholesky eig eigh geqp3 geqrf hessenberg householder_product lu qr schur svd triangular_solve
+    tridiagonal
+    """
 REDUCTIONS: dict[str, Rewrite] = dict.fromkeys(_REDUCERS, _reduction)
 ACCESSES: dict[str, Rewrite] = dict.fromkeys(
     ["dynamic_slice", "dynamic_update_slice", "gather"], _access
 )
-ON_CPU: dict[str, Rewrite] = {**REDUCTIONS, HINT.name: _kept}
+ON_CPU: dict[str, Rewrite] = {
+    **REDUCTIONS,
+    **dict.fromkeys(_LAPACK.split(), _one_matrix_at_a_time),
+    HINT.name: _kept,
+}
 WITH_LIBRARIES: dict[str, Rewrite] = {**ON_CPU, "cond": _branch, "dot_general": _doubled}
 NATIVE: dict[str, Rewrite] = {
     **WITH_LIBRARIES,

@@ -187,14 +187,16 @@ def eliminate(
     shape: Shape,
     scales: Array,
     limit: Array,
-    horizon: ArrayLike,
+    cap: ArrayLike,
     certify: ArrayLike,
+    margins: tuple[ArrayLike, ArrayLike],
 ) -> Decision:
     """Cert-LinUCB for any number of states at once.
 
     `read_phase(l − 1)` gives phase l's Q and widths, each of `shape` `[A, *states]`. A state is
     still searching while its `phase` is the loop's phase. One that passes every phase up to
-    `limit` is left with V̂_L, π_L and phase L + 1, which is the exit of lines 7 and 8.
+    `limit` is left with V̂_L, π_L and phase L + 1, which is the exit of lines 7 and 8. `cap`
+    is V̂₀, and the `margins` are the 3 of lines 14 and 15 and the 4 of line 16.
     """
     precisions = as_real(0.5 ** np.arange(1, len(scales) + 1))
 
@@ -209,14 +211,14 @@ def eliminate(
         value = kept(jnp.where(survives, q, -jnp.inf).max(0))  # line 6
         live = (before.phase == as_real(phase)) & (phase <= limit)  # line 7
         uncertain = (survives & at_least(scale * widths, precision)).any(0)  # line 9
-        upper = jnp.minimum(value + 3 * precision, before.upper)  # line 14
-        lower = jnp.maximum(value - 3 * precision, before.lower)  # line 15
+        upper = jnp.minimum(value + margins[0] * precision, before.upper)  # line 14
+        lower = jnp.maximum(value - margins[0] * precision, before.lower)  # line 15
         refuted = certify & ~at_least(upper, lower)  # line 11
         exits = jnp.where(uncertain, _UNCERTAIN, jnp.where(refuted, _REFUTED, _PASSED))
         exits = kept(as_real(jnp.where(live, exits, _OVER)))
         scores = jnp.where((exits == _UNCERTAIN)[None], widths, q)  # line 10
         scores = jnp.where(survives, scores, -jnp.inf)
-        floor = value - 4 * precision  # line 16
+        floor = value - margins[1] * precision  # line 16
         return _Search(
             scores=jnp.where((exits >= _UNCERTAIN)[None] | (phase == 1), scores, before.scores),
             floor=floor - tolerance(floor),
@@ -228,11 +230,31 @@ def eliminate(
         )
 
     ones, scores = jnp.ones(shape[1:], real()), jnp.zeros(shape, real())
-    first = _Search(scores, -ones, 0 * ones, as_real(horizon) * ones, ones)  # line 3
+    first = _Search(scores, -ones, 0 * ones, as_real(cap) * ones, ones)  # line 3
     last = at_most(len(scales), needed, step, first)
     return Decision(
         last.upper, first_max(last.scores)[1], jnp.int32(abs(last.phase)), last.phase > 0
     )
+
+
+def retrace(
+    q: Array, decision: Decision, cap: ArrayLike, margins: tuple[ArrayLike, ArrayLike]
+) -> dict[str, Array]:
+    """What `eliminate` met on its way to the decisions `[S]`, from each phase's Q `[P, S, A]`.
+
+    `contenders` `[P, S, A]` are the survivors A_l, in the phases that got as far as line 11.
+    `upper` and `lower` `[P, S]` are the two sides of that test, and mean nothing in other phases.
+    """
+    survivors, rows = jnp.ones(q.shape[1:], bool), []
+    upper, lower = as_real(cap), as_real(0)
+    for phase, own in enumerate(q, 1):
+        value = jnp.where(survivors, own, -jnp.inf).max(1)
+        upper = jnp.minimum(value + margins[0] * 0.5**phase, upper)
+        lower = jnp.maximum(value - margins[0] * 0.5**phase, lower)
+        tested = phase <= decision.phase - jnp.int32(decision.certified)
+        rows.append({"contenders": survivors & tested[:, None], "upper": upper, "lower": lower})
+        survivors &= at_least(own, (value - margins[1] * 0.5**phase)[:, None])
+    return {name: jnp.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def cert_linucb(
@@ -244,6 +266,8 @@ def cert_linucb(
     limit: ArrayLike,
     horizon: ArrayLike,
     certify: ArrayLike = True,
+    value_margin: ArrayLike = 3.0,
+    action_margin: ArrayLike = 4.0,
 ) -> Decision:
     """Cert-LinUCB in one state: the auxiliary algorithm of Zhang, Fan, He and Gu (2024).
 
@@ -261,6 +285,8 @@ def cert_linucb(
         limit: `[]`, L_k, from `phase_limit`. At most P phases are read.
         horizon: `[]`, H. The bounds on the value start from 0 and H.
         certify: False skips step 2, which is the poster's line 11.
+        value_margin: The 3 of step 2.
+        action_margin: The 4 of step 3.
 
     Returns:
         A `Decision`, whose value is the upper bound.
@@ -288,4 +314,5 @@ def cert_linucb(
         return project(phi, take(w, index)), quadratic_widths(take(inverse, index), phi.T)
 
     limit = jnp.minimum(jnp.asarray(limit, jnp.int32), len(gammas))
-    return eliminate(read_phase, phi.shape[:1], gammas, limit, horizon, jnp.asarray(certify, bool))
+    tests = jnp.asarray(certify, bool), (as_real(value_margin), as_real(action_margin))
+    return eliminate(read_phase, phi.shape[:1], gammas, limit, horizon, *tests)

@@ -57,6 +57,8 @@ class Problem:
         stationary: True if the model has one table of rewards and transitions for all stages.
         successors: In a run, at most how many next states a state-action has.
         abreast: True while runs go side by side, where whole stages beat lists of states.
+        watched: The internals that inequalities read in every episode, which a regression may keep
+            up to date.
         tabular: False if the states cannot be listed. Then nothing with S in its shape exists.
 
     Examples:
@@ -76,6 +78,7 @@ class Problem:
     stationary: bool = dataclasses.field(default=False, metadata={"static": True})
     successors: int | None = dataclasses.field(default=None, metadata={"static": True})
     abreast: bool = dataclasses.field(default=False, metadata={"static": True})
+    watched: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     tabular: ClassVar[bool] = True
 

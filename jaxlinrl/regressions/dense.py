@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.hints import kept, seldom
 from jaxlinrl._base.loops import forward, put, rarely, repeat, take, when
 from jaxlinrl._base.numerics import HIGHEST, MOST_CANCELLED, Sum, as_real, combine, project, real
@@ -36,6 +35,8 @@ from jaxlinrl.regressions.rounded import (
 )
 from jaxlinrl.regressions.sums import Backlog, backed_up, empty_moments, error_growth, with_sample
 
+_Sums = dict[str, Sum]
+
 
 class DenseFits(Fits):
     """One group of samples, not rounded.
@@ -53,6 +54,8 @@ class DenseFits(Fits):
     """`[H, A, S]`: ‖φ‖² in the norm of Λ⁻¹, if they are wanted."""
     backlog: Backlog | None
     """If lazy, every sample."""
+    running: _Sums
+    """`gram` and `log_det`, if the problem watches them. From the roots, each takes O(d³)."""
 
     @classmethod
     def empty(cls, context: Context, wants: Wants) -> Self:
@@ -71,7 +74,14 @@ class DenseFits(Fits):
             rows = columns.reshape(-1, problem.dim, pairs).mT / jnp.sqrt(design.ridge)
             roots = jnp.broadcast_to(rows, (problem.horizon, *rows.shape[1:]))
             fits = fits._replace(root=Sum.of(roots))
-        return cls(fits, moments, squares, Backlog.empty(problem) if wants.lazy else None)
+        if wants.lazy:
+            return cls(fits, moments, squares, Backlog.empty(problem), {})
+        priors = {
+            "gram": design.ridge * jnp.eye(problem.dim, dtype=real()),
+            "log_det": problem.dim * jnp.log(design.ridge),
+        }
+        running = {name: Sum.of(priors[name]) for name in priors.keys() & problem.watched}
+        return cls(fits, moments, squares, None, repeat(running, problem.horizon))
 
     @property
     def _is_dual(self) -> bool:
@@ -81,10 +91,16 @@ class DenseFits(Fits):
         problem = context.problem
 
         def step(
-            stage: Array, before: RidgeFit, squares: Array | None, given: Array | None
-        ) -> tuple[RidgeFit, Array | None]:
+            stage: Array,
+            before: RidgeFit,
+            squares: Array | None,
+            running: _Sums,
+            given: Array | None,
+        ) -> tuple[RidgeFit, Array | None, _Sums]:
             features, reward, following = problem.sample(episode, stage)
-            weight = 1.0 if given is None else as_real(given)
+            weight, running = 1.0 if given is None else as_real(given), dict(running)
+            if "gram" in running:
+                running["gram"] = running["gram"].plus(weight * features[:, None] * features[None])
             if self._is_dual:
                 s, a = take((episode.states, episode.actions), stage)
                 pairs = jnp.arange(problem.actions * problem.states, dtype=jnp.int32)
@@ -94,7 +110,10 @@ class DenseFits(Fits):
                 overlaps = self._on_all(problem, stage, project(before.root.value, whitened))
                 share = weight / (1 + weight * project(whitened, whitened))
                 squares -= jnp.square(overlaps) * share
-            return ridge_update(before, features, reward, following, weight), squares
+            if "log_det" in running:
+                square = jnp.square(combine(features, before.root.value)).sum()
+                running["log_det"] = running["log_det"].plus(jnp.log1p(weight * square))
+            return ridge_update(before, features, reward, following, weight), squares, running
 
         def note(stage: Array, moments: Array) -> Array:
             features, _, following = problem.sample(episode, stage)
@@ -102,8 +121,9 @@ class DenseFits(Fits):
             return with_sample(moments, weight * features, stage, following)
 
         def learn(old: Self) -> Self:
-            fits, squares = over_stages(problem.horizon, step, old.fits, old.squares, weights)
-            after = old.replace(fits=fits, squares=squares)
+            rows = old.fits, old.squares, old.running, weights
+            fits, squares, running = over_stages(problem.horizon, step, *rows)
+            after = old.replace(fits=fits, squares=squares, running=running)
             if old.moments is not None:
                 after = after.replace(moments=forward(problem.horizon - 1, note, old.moments))
             if squares is None:
@@ -161,13 +181,21 @@ class DenseFits(Fits):
             return clamped_root(self._squares(context.problem, stage, take(self.fits, stage)))
         return clamped_root(take(self.squares, stage))
 
-    def roots(self, context: Context) -> Array:
-        if self._is_dual:
-            raise InputError(
-                "With more features than state-actions, a regression that is made for a rule with "
-                "widths keeps no Λ: make it without the rule."
-            )
-        return self.fits.root.value[:, None]
+    def roots(self, context: Context, group: Index = 0) -> Array:
+        if not self._is_dual:
+            return self.fits.root.value[:, None]
+        problem, prior = context.problem, 1 / jnp.sqrt(context.design.ridge)
+
+        def primal(stage: Array, dual: Array) -> Array:
+            # This is ΦF, and F has moved from the prior's only within the features' span.
+            rows = problem.columns_at(stage).reshape(problem.dim, -1).T
+            moved = jnp.matmul(jnp.linalg.pinv(rows), dual - prior * rows, precision=HIGHEST)
+            return prior * jnp.eye(problem.dim, dtype=real()) + moved
+
+        return over_stages(problem.horizon, primal, self.fits.root.value)[:, None]
+
+    def grams(self, context: Context, group: Index) -> dict[str, Array]:
+        return super().grams(context, group) | {name: x.value for name, x in self.running.items()}
 
     def coefficients(self) -> Array:
         """`[H, S + 1, d]`, as a `RidgeFit` has them."""
@@ -360,8 +388,8 @@ class GroupedFits(Fits):
         fit = take(self.cached.inverted.fit, stage, group)
         return ridge_widths(fit, context.problem.features_at(stage)).T
 
-    def roots(self, context: Context) -> Array:
-        return self.cached.inverted.fit.root.value[:, :1]
+    def roots(self, context: Context, group: Index = 0) -> Array:
+        return take(self.cached.inverted.fit.root.value.swapaxes(0, 1), group)[:, None]
 
     def sizes(self, context: Context) -> Array:
         samples = self.cached.inverted.fit.samples

@@ -15,6 +15,7 @@ from jaxlinrl.kernels.optimism.program import OptimisticPlan, PlanningProgram
 from jaxlinrl.kernels.optimism.solver import optimistic_plan, solved_program
 from jaxlinrl.kernels.ridge import RidgeFit
 from jaxlinrl.regressions.dense import DenseFits
+from jaxlinrl.regressions.grams import block_diagonal
 from jaxlinrl.regressions.indexed import IndexedFits, Links, by_feature, one_hot
 from jaxlinrl.regressions.representation import Context, Fits
 from jaxlinrl.regressions.stacked import BlockFits
@@ -36,7 +37,7 @@ def most_optimistic(
     samples = fits.sizes(context)[:, 0]
 
     def solve(features: Array, first: Index, coefficients: Array) -> OptimisticPlan:
-        table = RidgeFit(Sum.of(_diagonal(fits.roots(context))), Sum.of(coefficients), samples)
+        table = RidgeFit(Sum.of(block_diagonal(fits.roots(context))), Sum.of(coefficients), samples)
         return optimistic_plan(
             features, first, table, radii, ball=ball, box=box, starts=starts, steps=steps
         )
@@ -64,13 +65,6 @@ def most_optimistic(
         return free
     outside = jnp.linalg.norm(free.weights) > ball[0]
     return rarely(outside, lambda _: solve(*_met(context, fits, start)), free)
-
-
-def _diagonal(blocks: Array) -> Array:
-    """`[H, B, m, m]` written out as `[H, d, d]`."""
-    horizon, count, size, _ = blocks.shape
-    own = np.eye(count, dtype=bool)[None, :, None, :, None]
-    return jnp.where(own, blocks[..., None, :], 0).reshape(horizon, count * size, -1)
 
 
 def _counted(context: Context, fits: IndexedFits) -> tuple[Matrices, Matrices, Matrices]:
@@ -118,7 +112,7 @@ def _met(context: Context, fits: VisitedFits, start: PyTree) -> tuple[Array, int
         for each in (visited.actions, fits.shares)
     )
     chosen = actions == jnp.arange(problem.actions, dtype=jnp.int32)[None, None]
-    met, roots = jnp.where(chosen[..., None], rows, 0).sum(2), _diagonal(fits.roots(context))
+    met, roots = jnp.where(chosen[..., None], rows, 0).sum(2), block_diagonal(fits.roots(context))
     whitened = jnp.matmul(met * shares, roots, precision=HIGHEST)
     later = jnp.matmul(whitened, roots.mT, precision=HIGHEST)
     return put(rows, first, 0, 0), 0, jnp.concatenate([later, coefficients], 1)

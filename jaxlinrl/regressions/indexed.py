@@ -333,12 +333,14 @@ class IndexedFits(Fits):
     def widths(self, context: Context, stage: Index, group: Index) -> Array:
         return _on_all(context.problem, stage, jnp.sqrt(take(self.cells.inverse, stage, group)))
 
-    def roots(self, context: Context) -> Array:
+    def roots(self, context: Context, group: Index = 0) -> Array:
         def root(stage: Array, inverse: Array) -> Array:
             return jnp.sqrt(by_feature(context.problem, stage, inverse, 1 / context.design.ridge))
 
         stages = jnp.arange(context.problem.horizon, dtype=jnp.int32)
-        return jax.vmap(root)(stages, self.cells.inverse[:, 0])[..., None, None]
+        return jax.vmap(root)(stages, take(self.cells.inverse.swapaxes(0, 1), group))[
+            ..., None, None
+        ]
 
     def sizes(self, context: Context) -> Array:
         return self.samples

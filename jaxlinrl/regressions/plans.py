@@ -112,6 +112,8 @@ class Tabulated(Policy[Decided]):
     """The decisions `[H, S]`."""
     version: Array | None
     """That of the `Memo` which it brought up to date, if any."""
+    q: Array | None = None
+    """`[H, A, S]`, the `action_values`, if they were worked out on the way."""
 
     @property
     def value(self) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Generic, Self
+from typing import Generic, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -28,13 +28,14 @@ from jaxlinrl.regressions.ellipsoids import most_optimistic
 from jaxlinrl.regressions.indexed import IndexedFits
 from jaxlinrl.regressions.memo import Memo
 from jaxlinrl.regressions.plans import OnDemand, Policy, Tabulated
-from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants
+from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants, over_stages
 from jaxlinrl.regressions.rules import (
     Decided,
     Estimates,
     Habits,
     Row,
     Rule,
+    action_values,
     as_pytree,
     estimates_of,
 )
@@ -104,10 +105,17 @@ class Regression(Generic[Decided]):
         def backup(stage: Array, next_values: Array) -> Row:
             return rule(self.estimates(problem, stage, next_values))
 
+        def with_q(stage: Array, next_values: Array) -> tuple[Row, Array]:
+            estimates = self.estimates(problem, stage, next_values)
+            return rule(estimates), action_values(rule, estimates)
+
         if not problem.tabular:
             return OnDemand(*shared, self.design, self.fits.planned(context, values))
         if not self.tabulates:
             return OnDemand(*shared, self.design, self.fits)
+        if memo is None and "q" in problem.watched:
+            rows, q = backward_induction(with_q, problem.horizon, problem.states)
+            return Tabulated(*shared, rows, None, q)
         if memo is None or not memo.suits(rule):
             rows = backward_induction(backup, problem.horizon, problem.states)
             return Tabulated(*shared, rows, None)
@@ -316,25 +324,49 @@ class Regression(Generic[Decided]):
         return self.fits.healthy(self._context(problem)._replace(design=design))
 
     def shown(
-        self, problem: Problem, plan: Policy[Decided] | None = None, group: Index = 0, **fields: str
+        self,
+        problem: Problem,
+        plan: Policy[Decided] | Array | None = None,
+        group: Index = 0,
+        **fields: str,
     ) -> dict[str, Array]:
-        """Arrays for an agent's `internals`.
+        """Arrays for an agent's `internals`. A probe or an inequality pays for those that it reads.
 
         Args:
             problem: The one that it was made for.
-            plan: The policy whose V the weights are fitted to, or None for 0.
+            plan: What gives V: a `Policy`, a table Q `[H, S, A]`, or None for 0.
             group: From 0.
-            **fields: For each further name to show, which field of the plan's decisions it is.
+            **fields: For each further name to show, which field of the policy's decisions it is.
 
         Returns:
-            The group's `weights`. With a table, also its `widths`, and each of `fields` `[H, S]`.
+            The group's `weights` `[H, d]`; `gram` Λ and `root` F `[H, d, d]`, where Λ⁻¹ = FFᵀ;
+                `log_det` `[H]`; and `radius` `[H]`, which is the rule's `bonus`, or else the
+                design's scale. With a table, also `widths` `[H, S, A]`. With a plan too, `values`
+                `[H, S]`, each of `fields` `[H, S]`, and `q` `[H, S, A]`: the value that the rule
+                gives a state which has that action alone.
         """
-        seen = {"weights": self.weights(problem, plan, group)}
+        context, policy = self._context(problem), plan if isinstance(plan, Policy) else None
+        scale = take(jnp.asarray(self.design.scales), group)
+        radius = as_real(getattr(policy and policy.rule, "bonus", scale))
+        seen = self.fits.grams(context, group)
+        seen["radius"] = jnp.broadcast_to(radius, (problem.horizon,))
         if not problem.tabular:
-            return seen
-        seen["widths"] = self.widths(problem, group)
-        decisions = plan and fields and plan.table(problem)
-        return seen | {name: getattr(decisions, field) for name, field in fields.items()}
+            return seen | {"weights": self.weights(problem, policy, group)}
+        if policy is not None:
+            table = policy.table(problem)
+            seen |= {"values": table.value, "q": self._q(problem, policy, table.value)}
+            seen |= {name: getattr(table, field) for name, field in fields.items()}
+        elif plan is not None:
+            seen |= {"values": jnp.max(cast(Array, plan), 2), "q": cast(Array, plan)}
+        weights = self.weights(problem, seen.get("values"), group)
+        return seen | {"weights": weights, "widths": self.widths(problem, group)}
+
+    def _q(self, problem: Problem, plan: Policy[Decided], values: Array) -> Array:
+        """`[H, S, A]`, each action's value under a plan that has these values."""
+        if isinstance(plan, Tabulated) and plan.q is not None:
+            return plan.q.mT
+        row = lambda *at: action_values(plan.rule, self.estimates(problem, *at))  # noqa: E731
+        return over_stages(problem.horizon, row, later_values(values)).mT
 
     def _context(self, problem: Problem) -> Context:
         """What `fits` are told."""

@@ -15,6 +15,7 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.types import Index, PyTree, Tree
 from jaxlinrl.kernels.problem import Episode, Problem
 from jaxlinrl.regressions.design import Design
+from jaxlinrl.regressions.grams import of_roots
 
 # A stage with more features than this in all takes too much memory beside the others.
 _MOST_AT_ONCE = 2**14
@@ -103,8 +104,12 @@ class Fits(Protocol):
         """`[A, S]`, not rounded. It needs a table."""
         raise NotImplementedError
 
-    def roots(self, context: Context) -> Array:
-        """The first group's F, where Λ⁻¹ = FFᵀ, as its blocks `[H, B, m, m]`."""
+    def roots(self, context: Context, group: Index = 0) -> Array:
+        """A group's F, where Λ⁻¹ = FFᵀ, as its blocks `[H, B, m, m]`."""
+
+    def grams(self, context: Context, group: Index) -> dict[str, Array]:
+        """A group's `root`, `gram` and `log_det`."""
+        return of_roots(self.roots(context, group))
 
     def sizes(self, context: Context) -> Array:
         """`[H, P]` int32, how many samples had a positive weight."""

@@ -1,5 +1,6 @@
 """How an agent decides, given what its regressions say."""
 
+import math
 from typing import NamedTuple, Protocol, Self
 
 import jax
@@ -179,6 +180,17 @@ class Optimistic(NamedTuple):
         """
         q = estimates.means() + self.bonus * estimates.widths()
         return Choice(*first_max(kept(jnp.minimum(q, self.cap))))
+
+
+def action_values(rule: Rule[Decided], estimates: Estimates) -> Array:
+    """`[A, n]`: the rule's values, with each state-action taken for a state of one action."""
+
+    def alone(read: Reader) -> Reader:
+        return lambda group=0: (each := read(group)).reshape(*each.shape[:-2], 1, -1)
+
+    means, widths, shape = *map(alone, estimates[:2]), (1, math.prod(estimates.shape))
+    values = rule(estimates._replace(means=means, widths=widths, shape=shape)).value
+    return values.reshape(estimates.shape)
 
 
 def as_pytree(rule: Rule[Decided]) -> Rule[Decided]:

@@ -76,8 +76,8 @@ class _Parts(Fits):
     def widths(self, context: Context, stage: Index, group: Index) -> Array:
         return self._joined(self._call(context, lambda part, own: part.widths(own, stage, group)))
 
-    def roots(self, context: Context) -> Array:
-        roots = jnp.moveaxis(self._call(context, lambda part, own: part.roots(own)), 0, 2)
+    def roots(self, context: Context, group: Index = 0) -> Array:
+        roots = jnp.moveaxis(self._call(context, lambda part, own: part.roots(own, group)), 0, 2)
         return roots.reshape(len(roots), -1, *roots.shape[3:])
 
     def healthy(self, context: Context) -> Array:

@@ -54,6 +54,10 @@ class Growth(NamedTuple):
         )
         return Growth(samples, Sum.of(samples.log_det(problem) - self.mark), self.mark)
 
+    def roots(self, problem: Problem) -> Array:
+        """As `Fits.roots`, when it was last measured."""
+        return self.samples.fits.roots(self.samples._context(problem))
+
     def marked(self) -> "Growth":
         """With the mark moved to now. It must have just been measured."""
         nothing = jax.tree.map(jnp.zeros_like, self.bound)

@@ -231,8 +231,8 @@ class VisitedFits(Fits):
         weights = take(self.inverted.fit.coefficients.value, stage, group).ravel()
         return context.design.rounded(weights, group)
 
-    def roots(self, context: Context) -> Array:
-        return self.inverted.fit.root.value[:, 0]
+    def roots(self, context: Context, group: Index = 0) -> Array:
+        return take(self.inverted.fit.root.value.swapaxes(0, 1), group)
 
     def sizes(self, context: Context) -> Array:
         return self.inverted.fit.samples.sum(2, dtype=jnp.int32)

@@ -6,9 +6,11 @@ dimension `model`, every table starts with a column `model`. Where regret is not
 statistics have a column `of`, which names their quantity.
 """
 
+from jaxlinrl.report.breaking import breaks
 from jaxlinrl.report.figures.curves import plot_regret, regret_figure
 from jaxlinrl.report.figures.drawing import save_figure
 from jaxlinrl.report.figures.finals import plot_final, plot_heatmap, plot_phases
+from jaxlinrl.report.figures.slacks import breaks_figure
 from jaxlinrl.report.held_out import best_settings, tuned
 from jaxlinrl.report.scoreboard import write_comparison
 from jaxlinrl.report.statistics import curves, paired_differences, summary
@@ -16,6 +18,8 @@ from jaxlinrl.report.tables import write_runs, write_table
 
 __all__ = [
     "best_settings",
+    "breaks",
+    "breaks_figure",
     "curves",
     "paired_differences",
     "plot_final",

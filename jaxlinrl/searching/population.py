@@ -1,7 +1,7 @@
 """Playing agents on many models of a space at once, through the sweep's engine."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import jax
@@ -72,27 +72,37 @@ class Arena:
     """Rounds of `runs` runs for each agent. Making it checks the input, and simulates nothing."""
 
     def __init__(
-        self, agents: Mapping[str, Agent], space: Space, runs: int, **problem: Any
+        self,
+        agents: Mapping[str, Agent],
+        space: Space,
+        runs: int,
+        example: np.ndarray | None = None,
+        **problem: Any,
     ) -> None:
-        """`problem` has `sweep`'s zeta, episodes, root_seed and precision."""
+        """`problem` has `sweep`'s zeta, episodes, root_seed, precision and any one inequality.
+
+        `example` is a vector whose model is checked, in place of 0.
+        """
         self.size, self._runs = int(space.size), runs
         self._x64 = problem["precision"] == "float64"
         with jax.enable_x64(self._x64):
             self._space = Models(space, 0).model
-        family = Partial(_at, self._space, np.zeros(self.size))
+        family = Partial(_at, self._space, np.zeros(self.size) if example is None else example)
         self.experiment = Experiment(
-            agents, family, seeds=runs, at=[problem["episodes"]], **problem
+            agents, family, seeds=runs, at=[problem["episodes"]], based=False, **problem
         )
         self._work = Share(self.experiment, None, None, None)
 
-    def model(self, vector: np.ndarray) -> MDP:
-        """One of the space's, on the host."""
+    def model(self, vector: np.ndarray, zeta: float | None = None) -> MDP:
+        """One of the space's, on the host. By default it is at the arena's ζ."""
         with jax.enable_x64(self._x64):
             models = Models(Partial(_at, self._space, vector), 0)
-            return cast(MDP, models.sample(self.experiment.zetas[0]))
+            return cast(MDP, models.sample(self.experiment.zetas[0] if zeta is None else zeta))
 
-    def play(self, vectors: np.ndarray, number: int, progress: Listener = None) -> np.ndarray:
-        """Each agent's mean regret `[agents, vectors]` in a round. It is NaN if a run is not ok.
+    def outcomes(
+        self, vectors: np.ndarray, number: int, names: Sequence[str], progress: Listener = None
+    ) -> np.ndarray:
+        """Some results of a round, `[names, agents, vectors, seeds]`; NaN where a run is not ok.
 
         The vectors share the runs equally, and each round has seeds of its own.
         """
@@ -103,10 +113,22 @@ class Arena:
         store, todo = Memory(), [[each] for each in work.runs]
         work.check_room(todo, None, False)
         work.compute(todo, store, False, progress)
-        regret = np.empty((len(experiment.settings), runs))
+        found = np.empty((len(names), len(experiment.settings), runs))
         for index, group in enumerate(work.groups):
             for batch, values in store.read(index):
                 seeds, _, settings = group.numbering.locate(np.asarray(batch))
                 places = np.array(group.numbering.members)[settings]
-                regret[places, seeds] = np.where(values["ok"], values["regret"][:, 0], np.nan)
-        return np.asarray(regret.reshape(len(regret), len(vectors), -1).mean(-1))
+                for row, name in zip(found, names, strict=True):
+                    row[places, seeds] = np.where(values["ok"], values[name][:, 0], np.nan)
+        return found.reshape(*found.shape[:2], len(vectors), -1)
+
+    def play(self, vectors: np.ndarray, number: int, progress: Listener = None) -> np.ndarray:
+        """Each agent's mean score `[agents, vectors]` in a round. It is NaN if a run is not ok.
+
+        A score is regret. With an inequality it is arctan(−slack), which is finite even where
+        nothing is claimed, and π more for a break, so that any outranks a near miss.
+        """
+        if not self.experiment.inequalities:
+            return np.asarray(self.outcomes(vectors, number, ["regret"], progress)[0].mean(-1))
+        slack, broken = self.outcomes(vectors, number, ["slack", "broken"], progress)
+        return np.asarray((np.arctan(-slack) + np.pi * broken).mean(-1))

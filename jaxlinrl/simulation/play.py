@@ -18,7 +18,9 @@ from jaxlinrl._base.loops import either, forward, repeat, take, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl.agents import protocol
 from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional, stands_for
+from jaxlinrl.simulation.inequalities import Checks
 from jaxlinrl.simulation.judging import Judged
+from jaxlinrl.simulation.step import Moment
 from jaxlinrl.simulation.tally import NEVER, Outcome, Tally
 from jaxlinrl.simulation.world import Noise, Policy, Sampler, World
 
@@ -49,6 +51,7 @@ class Match(NamedTuple, Generic[State, Plan]):
     """The agent's own."""
     points: Array
     """`[P + 1]`: the report points, and a number that no episode reaches."""
+    checks: Checks | None = None
 
     @property
     def solved(self) -> World:
@@ -105,7 +108,7 @@ class Match(NamedTuple, Generic[State, Plan]):
 
     def booked(
         self, tally: Tally, plan: Plan, noise: Noise, losses: Array | None
-    ) -> tuple[Tally, Episode]:
+    ) -> tuple[Tally, Outcome]:
         """Play one episode, and add it to the tally."""
         policy = self.policy(plan)
         episode = self.world.play(policy, noise)
@@ -118,7 +121,8 @@ class Match(NamedTuple, Generic[State, Plan]):
             fault = self.world.faults(episode, noise)
             tally = tally._replace(fault=tally.fault | fault)
             regret = jnp.where(fault == 0, self.world.regret(episode), jnp.nan)
-        return tally.add(self.points, self.assess(plan, episode, noise.start, regret)), episode
+        outcome = self.assess(plan, episode, noise.start, regret)
+        return tally.add(self.points, outcome), outcome
 
     def noise_after(self, played: Array, count: int) -> Noise:
         """That of the next `count` episodes, stacked."""
@@ -127,11 +131,22 @@ class Match(NamedTuple, Generic[State, Plan]):
     def next_noise(self, played: Array) -> Noise:
         return take(self.noise_after(played, 1), 0)
 
-    def episode(self, carry: Carry[State], noise: Noise) -> Carry[State]:
-        """Plan, play and learn."""
+    def moment(self, carry: Carry[State], noise: Noise) -> tuple[Tally, Moment]:
+        """Plan and play."""
         plan = self.plan(carry.state, noise.number, noise.start)
-        tally, episode = self.booked(carry.tally, plan, noise, None)
-        return self.learn(carry.state, tally, plan, episode)
+        tally, (episode, regret, *_) = self.booked(carry.tally, plan, noise, None)
+        fixed, table = (self.agent, self.problem, self.world.mdp), lambda: self.table(plan)
+        return tally, Moment(*fixed, carry.state, plan, episode, regret, table)
+
+    def next_moment(self, carry: Carry[State]) -> Moment:
+        return self.moment(carry, self.next_noise(carry.tally.played))[1]
+
+    def episode(self, carry: Carry[State], noise: Noise) -> Carry[State]:
+        """Plan, play, check and learn."""
+        tally, moment = self.moment(carry, noise)
+        if self.checks is not None:
+            tally = tally._replace(accounts=self.checks.after(moment, tally.accounts))
+        return self.learn(carry.state, tally, moment.plan, moment.episode)
 
 
 _Step = Callable[[Carry], Carry]
@@ -200,7 +215,7 @@ def on_events(match: Match, carry: Carry, stop: Array) -> Carry:
 
         def attempt(pair: tuple[Array, Carry]) -> tuple[Array, Carry]:
             state, tally, _ = pair[1]
-            tally, episode = match.booked(tally, plan, next_noise(tally.played), losses)
+            tally, (episode, *_) = match.booked(tally, plan, next_noise(tally.played), losses)
             keeps = protocol.one_keeps(agent, problem, state, plan, episode) & (tally.played < end)
             state = absorb(problem, state, plan, *repeat((episode, keeps), 1))
             return keeps, Carry(state, tally)

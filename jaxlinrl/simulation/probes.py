@@ -9,8 +9,10 @@ from jax import Array
 
 from jaxlinrl._base.errors import InputError, check_known
 from jaxlinrl._base.numerics import as_real
+from jaxlinrl._base.pruning import pruned
 from jaxlinrl._base.types import PyTree
 from jaxlinrl.agents.protocol import Plan, State, optional
+from jaxlinrl.simulation.inequalities import Named
 from jaxlinrl.simulation.play import Carry, Match
 
 Probe = str | Callable[[PyTree, PyTree], object]
@@ -23,6 +25,7 @@ class Watch(NamedTuple):
 
     probes: tuple[Probe, ...] = ()
     switches: bool = False
+    inequalities: Named = ()
 
     @classmethod
     def read(cls, probe: object, switches: object) -> "Watch":
@@ -72,6 +75,10 @@ def offered(match: Match, carry: Carry) -> dict[str, Array]:
 
 def look(match: Match, carry: Carry, probes: tuple[Probe, ...]) -> dict[str, Array]:
     """What the probes see between two episodes: the state, and the plan for the second."""
+    return pruned(lambda: _seen(match, carry, probes))
+
+
+def _seen(match: Match, carry: Carry, probes: tuple[Probe, ...]) -> dict[str, Array]:
     named = offered(match, carry) if any(isinstance(each, str) for each in probes) else {}
     seen: dict[str, Array] = {}
     for probe in probes:

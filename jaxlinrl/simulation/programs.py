@@ -19,6 +19,7 @@ from jaxlinrl.agents.protocol import Agent, one_keeps, optional
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.simulation import probes, run
+from jaxlinrl.simulation.inequalities import Named
 
 _ANY_LENGTH = 100_000
 
@@ -44,9 +45,10 @@ def model_graph(model: object, always: bool = False) -> Graph | None:
 def agent_graph(
     agent: Agent, model: Model, episodes: int, watch: probes.Watch, always: bool = False
 ) -> Graph | None:
-    """The same for a prepared agent and its probes, on a model of these shapes."""
-    program = partial(_agent_program, episodes, watch.probes)
-    return _graph("agent", program, (agent, model), always, *filter(callable, watch.probes))
+    """The same for a prepared agent and what watches it, on a model of these shapes."""
+    program = partial(_agent_program, episodes, watch.probes, watch.inequalities)
+    watchers = *filter(callable, watch.probes), *dict(watch.inequalities).values()
+    return _graph("agent", program, (agent, model), always, *watchers)
 
 
 def ready(agent: Agent, model: Model, episodes: int, watch: probes.Watch) -> Agent:
@@ -127,17 +129,19 @@ def _model_program(given: Model | Callable[..., object]) -> object:
 
 
 def _agent_program(
-    episodes: int, watched: tuple[probes.Probe, ...], agent: Agent, model: Model
+    episodes: int, watched: tuple[probes.Probe, ...], checked: Named, agent: Agent, model: Model
 ) -> object:
     """One episode by each method that a run may call, and the judging of it."""
-    match, first = run.at_start(episodes, agent, cast_floats(model))
-    noise = match.next_noise(jnp.int32(0))
-    plan = match.plan(first.state, noise.number, noise.start)
-    tally, episode = match.booked(first.tally, plan, noise, None)
+    match, first = run.at_start(episodes, agent, cast_floats(model), checked)
+    tally, moment = match.moment(first, match.next_noise(jnp.int32(0)))
+    plan, episode = moment.plan, moment.episode
     after = match.learn(first.state, tally, plan, episode)
     seen: list[object] = [after, probes.look(match, after, watched) if watched else None]
     for name in "healthy", "diagnostics":
         seen.append(optional(agent, name)(match.problem, after.state))
+    if match.checks is not None:
+        accounts = match.checks.after(moment, tally.accounts)
+        seen += [accounts, match.checks.results(accounts, agent, match.problem)]
     if run.has_events(agent, model):
         keeps = one_keeps(agent, match.problem, first.state, plan, episode)
         block = repeat((episode, keeps), 2)

@@ -3,6 +3,7 @@
 Each does its work once, and `backends` decides how many runs go through it at a time.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -31,6 +32,7 @@ from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Sparse
 from jaxlinrl.envs.widening import widened
 from jaxlinrl.simulation import play
+from jaxlinrl.simulation.inequalities import Checks, Named, facts
 from jaxlinrl.simulation.play import Carry, Lockstep, Match
 from jaxlinrl.simulation.probes import Watch, look
 from jaxlinrl.simulation.tally import NEVER, History, Switches, Tally
@@ -84,6 +86,7 @@ class Solved(NamedTuple):
     columns: Array | None
     gap: Array
     fault: Array
+    checks: Checks | None = None
 
 
 def solve_and_check(mdp: Model, reward_range: tuple[float, float] | None) -> Solved:
@@ -115,10 +118,12 @@ def match_up(
     """The fixed part of a run of a prepared agent."""
     world_key, agent_key = jax.random.split(key)
     problem = problem_of(mdp, episodes, solved.columns)
+    if solved.checks is not None and problem.tabular:
+        problem = dataclasses.replace(problem, watched=solved.checks.watched)
     seed = with_parity(jax.random.bits(world_key, (2,), jnp.uint32))
     points = jnp.append(points, jnp.int32(NEVER))
     world = solved.world._replace(mdp=mdp)  # type: ignore[arg-type]
-    return Match(agent, problem, world, seed, agent_key, points)
+    return Match(agent, problem, world, seed, agent_key, points, solved.checks)
 
 
 class Given(NamedTuple):
@@ -154,15 +159,35 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
             raise InputError("switches compares whole policies, which needs a table of states.")
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
     carry = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
+    if match.checks is not None:
+        accounts = match.checks.opened(functools.partial(match.next_moment, carry))
+        carry = carry._replace(tally=tally._replace(accounts=accounts))
     if not watch.probes:
         return carry
     seen = jax.eval_shape(functools.partial(look, probes=watch.probes), match, carry)
     return carry._replace(probed=repeat(jax.tree.map(jnp.zeros_like, seen), points + 1))
 
 
-def at_start(episodes: int, agent: Agent, mdp: Model) -> tuple[Match, Carry]:
+def checker(
+    inequalities: Named, agent: Agent, mdp: Model, episodes: int
+) -> Callable[[Model], Checks]:
+    """What gives the `Checks` of a model like this one, with only the facts that they read."""
+    names: list[tuple[str, ...]] = []
+
+    def read(match: Match, carry: Carry) -> None:
+        names.extend(Checks(inequalities, {}).reads(match.next_moment(carry)))
+
+    rehearse(read, agent, mdp, episodes)
+    return lambda model: Checks(inequalities, facts(model, names[0]), names[1])
+
+
+def at_start(
+    episodes: int, agent: Agent, mdp: Model, inequalities: Named = ()
+) -> tuple[Match, Carry]:
     """A run to examine, before its first episode."""
     solved = solve_and_check(mdp, None)
+    if inequalities:
+        solved = solved._replace(checks=checker(inequalities, agent, mdp, episodes)(mdp))
     match = match_up(agent, mdp, solved, jax.random.key(0), episodes, jnp.ones(1, jnp.int32))
     return match, start(match, solved.gap)
 
@@ -250,12 +275,16 @@ def judge(
     }
     if tally.switches is not None:
         diagnostics["policy_switches"] = jnp.maximum(tally.switches.policies - 1, 0)
+    if match.checks is not None:
+        diagnostics |= match.checks.results(tally.accounts, agent, problem)
     own = optional(agent, "diagnostics")(problem, state)
     if taken := sorted(own.keys() & {*diagnostics, *OUTCOMES}):
         raise InputError(f"{type(agent).__name__}'s diagnostic {taken[0]!r} is taken: rename it.")
     # On a sound table, only an action that does not exist has no regret.
     fault = Fault.invalid_action.unless(finite) if tally.fault is None else tally.fault
     fault |= Fault.unhealthy_agent.unless(optional(agent, "healthy")(problem, state))
+    if match.checks is not None:
+        fault |= Fault.undefined_slack.unless(~jnp.isnan(diagnostics["slack"]).any())
     return fault | Fault.hyperparameter.unless(within_bounds(agent)), diagnostics | own
 
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxlinrl._base.loops import put, take
 from jaxlinrl._base.numerics import Sum, real
 from jaxlinrl.agents.protocol import Episode
+from jaxlinrl.simulation.inequalities import Account
 from jaxlinrl.simulation.judging import Judged
 
 NEVER = 2**31 - 1
@@ -91,6 +92,8 @@ class Tally(NamedTuple):
     """Only while a loop plays episodes."""
     fault: Array | None = None
     """The `Fault`s met so far on a simulator, which can be checked only as it is played."""
+    accounts: tuple[Account, ...] = ()
+    """One for each inequality that is checked."""
 
     @classmethod
     def empty(cls, points: int, horizon: int, recorded: int, gap: Array, state: object) -> "Tally":

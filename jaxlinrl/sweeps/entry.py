@@ -19,7 +19,7 @@ from jaxlinrl.sweeps.read_folder import Folder, read_folder
 from jaxlinrl.sweeps.reconcile import Agenda, Request, reconcile
 from jaxlinrl.sweeps.share import Listener, Share, in_memory
 from jaxlinrl.sweeps.spec.comparison import SIZES_ASIDE, Overlap, difference, lineage_hash
-from jaxlinrl.sweeps.spec.experiment import Experiment, Probes
+from jaxlinrl.sweeps.spec.experiment import Experiment, Inequalities, Probes
 from jaxlinrl.sweeps.spec.fingerprints import fingerprinted
 from jaxlinrl.sweeps.spec.record import Record, describe, model_files
 from jaxlinrl.sweeps.spec.settings import Agents, ModelEntry
@@ -54,6 +54,7 @@ def sweep(
     precision: str = "float64",
     probe: Probes | Mapping[str, Probes] | None = None,
     switches: bool = False,
+    inequalities: Inequalities | None = None,
     batch_size: int | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -84,6 +85,7 @@ def sweep(
         probe: What else to record at the report points, as in `simulate`, or a dict of that by
             agents' names. An agent that lacks a named probe has NaN.
         switches: Whether to count `policy_switches`.
+        inequalities: Functions to check in every episode, as in `verify`.
         batch_size: Runs per batch. By default, chosen from the device and its free memory. A batch
             that runs out of memory is tried again at half the size.
         out: A folder to which results stream as they finish. The same call then resumes, and one
@@ -120,7 +122,7 @@ def sweep(
     if out is not None:
         check_storable(out, shard)
     sizes: Record = {"zeta": zeta, "seeds": seeds, "episodes": episodes, "at": at}
-    sizes |= {"probe": probe, "switches": switches}
+    sizes |= {"probe": probe, "switches": switches, "inequalities": inequalities}
     # A cluster's leader computes next to nothing, and leaves its host's GPU to a worker.
     with contextlib.nullcontext() if client is None else jax.default_device("cpu"):
         experiment = Experiment(agents, model, root_seed=root_seed, precision=precision, **sizes)

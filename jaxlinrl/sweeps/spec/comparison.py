@@ -181,12 +181,15 @@ def _code(there: Record, here: Record) -> str | None:
             if (agent["group"] in traced and not same_graph(first, second)) or (
                 sum(map(_plays_otherwise, first["runs"], second["runs"])) > _MOST_TIPPED
             ):
-                return f"agent {agent['label']!r} does not compute the same there and here"
+                others = ", or an inequality," * ("inequalities" in agent)
+                return f"agent {agent['label']!r}{others} does not compute the same there and here"
     # Short runs can miss an edit, so without graphs to compare, the source has its say.
     for old, new in zip(there["agents"], here["agents"], strict=True):
-        sources = old.get("source"), new.get("source")
-        if new["group"] not in traced and all(sources) and sources[0] != sources[1]:
-            return _first(sources[0], sources[1], f"agents.{new['label']}.source")
+        checked = zip(old.get("inequalities", ()), new.get("inequalities", ()), strict=True)
+        for part, (was, now) in [("agents", (old, new)), *(("inequalities", x) for x in checked)]:
+            sources = was.get("source"), now.get("source")
+            if new["group"] not in traced and all(sources) and sources[0] != sources[1]:
+                return _first(sources[0], sources[1], f"{part}.{now['label']}.source")
     return None
 
 
@@ -244,6 +247,7 @@ class Overlap(NamedTuple):
             models.get("", models),
             zeta=held["zeta"],
             probe=probes,
+            inequalities=dict(whole.inequalities),
             **{name: getattr(whole, name) for name in _SHARED},
         )
 

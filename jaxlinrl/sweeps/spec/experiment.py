@@ -15,7 +15,8 @@ from jaxlinrl._base.types import Tree
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.agents.protocol import Agent, optional
 from jaxlinrl.envs.checks import Model, check_playable, check_zeta
-from jaxlinrl.simulation import Watch, probes, run
+from jaxlinrl.simulation import Watch, inequalities, probes, run
+from jaxlinrl.simulation.inequalities import read_inequalities
 from jaxlinrl.simulation.programs import agent_graph, traced_length
 from jaxlinrl.simulation.schedule import report_points
 from jaxlinrl.sweeps.spec.models import MOST_ROOT_SEED, Models
@@ -28,6 +29,7 @@ MOST_ZETAS = 1_000
 ARGUMENTS = ("zeta", "seeds", "episodes", "root_seed", "at", "precision")
 """What decides the results, besides the agents and the model."""
 
+Inequalities = inequalities.Inequalities
 Probes = probes.Probe | Sequence[probes.Probe]
 _Assumption = tuple[str, tuple[float, float] | None]
 
@@ -65,15 +67,24 @@ class Experiment:
         precision: str,
         probe: object = None,
         switches: bool = False,
+        inequalities: object = None,
         first_seed: int = 0,
+        based: bool = True,
     ) -> None:
-        """`first_seed` is for searches, whose results are never stored."""
+        """The last two are for searches, whose results are never stored.
+
+        Unless it is `based`, inequalities meet a family's draws as they would fixed models.
+        """
         self.precision, x64 = precision, is_float64(precision)
         self.models = expand_models(model)
         self.settings = expand(agents)
         asked = probe if isinstance(probe, Mapping) else dict.fromkeys(agents, probe)
         check_known("agent in probe:", asked, agents)
-        self.watches = {name: Watch.read(asked.get(name), switches) for name in agents}
+        self.inequalities = named = read_inequalities(inequalities)
+        self.watches = {
+            name: Watch.read(asked.get(name), switches)._replace(inequalities=named)
+            for name in agents
+        }
         self.switches = bool(switches)
         self.zetas = read_zetas(zeta)
         self.seeds = whole_number("seeds", seeds)
@@ -94,9 +105,9 @@ class Experiment:
                 f"past the limit of {MOST_CELLS:,} pairs for one sweep: use fewer of either."
             )
         with jax.enable_x64(x64):
-            self._prepare(first_seed)
+            self._prepare(first_seed, based and bool(named))
 
-    def _prepare(self, first_seed: int) -> None:
+    def _prepare(self, first_seed: int, based: bool) -> None:
         kinds: dict[Hashable, list[int]] = {}
         ranges: dict[str, _Assumption] = {}  # one setting's for each range of rewards
         self._prepared = []
@@ -120,7 +131,8 @@ class Experiment:
         self._offered: dict[str, list[str]] = {name: [] for name in self.watches}
         for label, model in self.models.items():
             with _blaming("Model", label):
-                self._admit(Models(model, self.root_seed, first_seed), list(ranges.values()))
+                source = Models(model, self.root_seed, first_seed, based)
+                self._admit(source, list(ranges.values()))
         self.regret_kind = _common_kind(self.shapes)
         """`exact`, `sampled` or `unknown`."""
         _check_offered(self.watches, self._offered)
@@ -153,6 +165,8 @@ class Experiment:
                     run.check_match(self._prepared[place], sample, self.episodes)
             with _blaming("Agent", setting.label):
                 watch, offered = _fitted(self.watches[setting.name], first, sample, self.episodes)
+                if watch.inequalities:
+                    run.checker(watch.inequalities, first, sample, self.episodes)
                 agent_graph(first, sample, traced_length(first, self.episodes), watch)
             self._fitted |= {(model, place): watch for place in members}
             for name in {self.settings[place].name for place in members}:

@@ -16,7 +16,9 @@ from jaxlinrl._base.numerics import cast_floats, is_traced, real
 from jaxlinrl._base.types import Key, PyTree, Tree
 from jaxlinrl.envs.checks import Model, check_playable
 from jaxlinrl.envs.closures import opened
+from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
+from jaxlinrl.envs.truth import WithBase
 from jaxlinrl.simulation.programs import model_graph
 
 SIZES = ("states", "actions", "horizon", "dim")
@@ -77,6 +79,11 @@ def _call(_: Classes, family: Draw, key: Key, zeta: Array) -> Model:
     return family(key, zeta)
 
 
+def _with_base(family: Draw, key: Key, zeta: Array) -> Model:
+    mdp = family(key, zeta)
+    return WithBase.of(mdp, family(key, 0 * zeta)) if isinstance(mdp, MDP) else mdp  # type: ignore[arg-type]
+
+
 @jax.jit
 def draw_model(family: Draw, key: Key, zeta: Array) -> Model:
     """One model, in the working precision. Equal families share a compilation."""
@@ -95,7 +102,10 @@ def _of_seed(family: Draw, root_seed: Array, zeta: Array, seed: Array) -> Model:
 class Models:
     """A fixed model or a family, in the working precision. It can be sent to another process."""
 
-    def __init__(self, model: object, root_seed: int, first_seed: int = 0) -> None:
+    def __init__(
+        self, model: object, root_seed: int, first_seed: int = 0, based: bool = False
+    ) -> None:
+        """If `based`, a family's draws come with their models at ζ = 0, which hold the truth."""
         self.fixed = isinstance(model, Model)
         if isinstance(model, type):
             raise InputError(f"{model.__name__} is a class: pass an instance, {model.__name__}().")
@@ -114,6 +124,8 @@ class Models:
         else:  # one that cannot be hashed may have changed since it was last compiled
             same = isinstance(model, Hashable)
             self.model = jax.tree_util.Partial(model if same else copy.copy(model).__call__)
+        if based and not self.fixed:
+            self.model = jax.tree_util.Partial(_with_base, self.model)
         self.root_seed, self.first_seed = np.uint32(root_seed), first_seed
 
     def graph(self, always: bool = False) -> Graph | None:

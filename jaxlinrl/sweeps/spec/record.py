@@ -10,6 +10,7 @@ import io
 import json
 import math
 import platform
+import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,9 +54,11 @@ _MOST_LISTED = 1_000
 def describe(experiment: Experiment) -> Record:
     """All that decides the results. Fingerprints tell users' code apart."""
     kind_at = {place: kind for kind, members in enumerate(experiment.kinds) for place in members}
+    checked = [{"label": label} | _function(each) for label, each in experiment.inequalities]
     agents = [
         {"label": label, "name": name, "group": kind_at[place], **_object(agent)}
         | _probes(experiment.watches[name].probes)
+        | ({"inequalities": checked} if checked else {})
         for place, (label, name, agent) in enumerate(experiment.settings)
     ]
     models = {label: _model(experiment, n) for n, label in enumerate(experiment.models)}
@@ -81,6 +84,19 @@ def describe(experiment: Experiment) -> Record:
 
 def _probes(probes: Sequence[object]) -> Record:
     return {"probes": [p if isinstance(p, str) else _object(p) for p in probes]} if probes else {}
+
+
+def _function(thing: object) -> Record:
+    """An inequality. A `partial` that gives only keywords has those as its parameters."""
+    if type(thing) is functools.partial and not thing.args:
+        return _function(thing.func) | {"parameters": plain(thing.keywords)}
+    source = inspect.isfunction(thing) and not _is_ours(thing) and _source_digest(thing)
+    return _object(thing) | ({"source": source} if source else {})
+
+
+def inequalities_of(record: Record) -> list[Record]:
+    """Those that were checked, which are the same for every agent."""
+    return list(record["agents"][0].get("inequalities", []))
 
 
 def models_of(record: Record) -> list[Record]:
@@ -183,10 +199,10 @@ def plain(value: object, kind: type | None = None) -> object:
 
 
 @functools.lru_cache(maxsize=64)
-def _source_digest(cls: type) -> str | None:
-    """Tells a user's class from its next edit, where Python has the source."""
+def _source_digest(code: type | types.FunctionType) -> str | None:
+    """Tells a user's class or function from its next edit, where Python has the source."""
     try:
-        return digest(inspect.getsource(cls))
+        return digest(inspect.getsource(code))
     except (OSError, TypeError):
         return None
 

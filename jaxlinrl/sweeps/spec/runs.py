@@ -13,6 +13,12 @@ PROBED = "@"
 RESERVED = ("agent", "zeta", "seed", "episode", "name", "algorithm", "model")
 """Names that results use for other things than variables."""
 
+CHECKED = (
+    *("broken", "slack", "mean_slack", "tightness", "allowed"),
+    *("first_episode", "first_stage", "broken_episodes", "checked_episodes"),
+)
+"""The variables that have the dimension `inequality`, where there is one."""
+
 
 class States(NamedTuple):
     """A range of a group's runs, each as it was after its own number of episodes."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
-from jaxlinrl.sweeps.spec.record import Record, numberings, points_of
-from jaxlinrl.sweeps.spec.runs import PROBED, RESERVED, Numbering, Values
+from jaxlinrl.sweeps.spec.record import Record, inequalities_of, numberings, points_of
+from jaxlinrl.sweeps.spec.runs import CHECKED, PROBED, RESERVED, Numbering, Values
 from jaxlinrl.sweeps.spec.settings import FollowsZeta
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ class Layout:
         unit = name.partition("_per_")[2]
         if len(dims) == 1 and unit and unit not in {*RESERVED, *names}:
             dims = [unit]
+        if name in CHECKED and inequalities_of(self._record):
+            dims = ["inequality"]
         dims = lead + dims
         for dim, lengths in zip(dims, zip(*shapes, strict=True), strict=True):
             self.sizes[dim] = max(self.sizes.get(dim, 0), *lengths)
@@ -144,6 +146,8 @@ class Layout:
             "seed": np.arange(record["seeds"]),
             "episode": points_of(record),
         }
+        if checked := inequalities_of(record):
+            coordinates["inequality"] = [each["label"] for each in checked]
         coordinates |= _describing(record, {*coordinates, *self.variables})
         variables = {
             name: (self.variables[name].dims, value, ATTRIBUTES.get(name))
