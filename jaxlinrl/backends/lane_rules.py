@@ -28,9 +28,10 @@ WRITES = ("dynamic_update_slice", *COMBINERS)
 
 ELEMENTWISE = frozenset(
     """
-    abs acos add add_any and asin atan atan2 cbrt ceil clamp clz convert_element_type copy cos cosh
-    div eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le lgamma log log1p
-    logistic lt max min mul ne neg not or population_count pow rem round rsqrt select_n shift_left
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp clz
+    convert_element_type copy cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
+    integer_pow is_finite le lgamma log log1p log2 logistic lt max min mul ne neg not
+    one_minus_square or polynomial population_count pow rem round rsqrt select_n shift_left
     shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh
     xor
     """.split()  # noqa: SIM905

@@ -297,15 +297,13 @@ REDUCTIONS: dict[str, Rewrite] = dict.fromkeys(_REDUCERS, _reduction)
 ACCESSES: dict[str, Rewrite] = dict.fromkeys(
     ["dynamic_slice", "dynamic_update_slice", "gather"], _access
 )
-ON_CPU: dict[str, Rewrite] = {
-    **REDUCTIONS,
-    **dict.fromkeys(_LAPACK.split(), _one_matrix_at_a_time),
-    HINT.name: _kept,
-}
+_STORING: dict[str, Rewrite] = {**REDUCTIONS, HINT.name: _kept}
+ON_CPU: dict[str, Rewrite] = {**_STORING, **dict.fromkeys(_LAPACK.split(), _one_matrix_at_a_time)}
 WITH_LIBRARIES: dict[str, Rewrite] = {**ON_CPU, "cond": _branch, "dot_general": _doubled}
 NATIVE: dict[str, Rewrite] = {
-    **WITH_LIBRARIES,
+    **_STORING,
     **dict.fromkeys(COMBINERS, _scatter),
+    "cond": _branch,
     "dot_general": _product,
     "reshard": lambda _: jnp.copy,
 }

@@ -26,6 +26,7 @@ from jaxlinrl.cli.plot import plot
 from jaxlinrl.cli.reproduce import reproduce
 from jaxlinrl.cli.search import search
 from jaxlinrl.cli.sweep import merge, sweep, tune
+from jaxlinrl.cli.verify import verify
 
 _CACHE = "JAX_COMPILATION_CACHE_DIR"
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -39,7 +40,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (sweep, tune, search, plot, explain, merge, reproduce, inspect, bench):
+for _command in (sweep, tune, verify, search, plot, explain, merge, reproduce, inspect, bench):
     app.command()(_command)
 app.command("list")(listing)
 

@@ -76,6 +76,7 @@ ZetaFlag = Annotated[
     str | None,
     flag("LIST", "Values of ζ. Default 0,0.05,...,0.25 for RandomLinear, and otherwise 0."),
 ]
+SeedsFlag = Annotated[str | None, flag("N", "Number of seeds. Default 64.")]
 EpisodesFlag = Annotated[str | None, flag("K", "Episodes per run, such as 1e5. Default 2000.")]
 RootSeedFlag = Annotated[int | None, flag("N", "Gives independent runs. Default 0.")]
 PrecisionFlag = Annotated[str | None, flag("TYPE", "float64 (default) or float32.")]
@@ -106,7 +107,7 @@ def parse_list(text: str) -> list[object]:
 def parse_overrides(**typed: object) -> dict[str, object]:
     """An experiment's top-level keys, from the flags of the same names that were given."""
     given = {name: value for name, value in typed.items() if value is not None}
-    for name in given.keys() & {"zeta", "at", "probe"}:
+    for name in given.keys() & {"zeta", "at", "probe", "inequalities"}:
         given[name] = parse_list(str(given[name]))
     for name in given.keys() & {"seeds", "episodes"}:
         given[name] = whole_number(name, parse_value(str(given[name])))

@@ -17,19 +17,24 @@ _FOR_PYTHON = r"(?m)^(Args|Attributes|Examples):\n(( .*)?(\n|$))*"
 
 def listing(
     name: Annotated[
-        str | None, typer.Argument(help="An agent, a family or module:Class, to show in full.")
+        str | None, typer.Argument(help="An agent, family, lemma or module:Class, to show in full.")
     ] = None,
 ) -> None:
-    """Show the agents, the families of models, and their parameters."""
+    """Show the agents, the families of models, their parameters, and the lemmas."""
+    from jaxlinrl import lemmas
     from jaxlinrl._base.parameters import named
     from jaxlinrl.agents import BUILT_IN
     from jaxlinrl.config import catalog, lookup
 
+    claims = {each: getattr(lemmas, each) for each in lemmas.__all__}
+    if name in claims:
+        print(f"{name}: {_text(claims[name])}")
+        return
     if name is not None:
         classes: dict[str, type] = {**BUILT_IN, **catalog.ALL_FAMILIES, **catalog.SPACES}
         cls = lookup.find_agent_class(name, Path()) if ":" in name else named(classes, name)
         if cls is None:
-            raise unknown("agent or family", name, classes)
+            raise unknown("agent or family", name, [*classes, *claims])
         _show(cls, whole=True)
         return
     for heading, kinds in (
@@ -40,7 +45,9 @@ def listing(
         print(f"{heading}\n")
         for cls in kinds.values():
             _show(cls)
-    print("YOUR OWN MODELS  (--model FILE.csv, FILE.npz or gym:ID --option KEY=VALUE)\n")
+    print("LEMMAS  (verify --inequality NAME, search --breaks NAME)\n")
+    print_columns([[name, _text(x).splitlines()[0]] for name, x in claims.items()], indent="  ")
+    print("\nYOUR OWN MODELS  (--model FILE.csv, FILE.npz or gym:ID --option KEY=VALUE)\n")
     print_columns(_parameters(catalog.ModelOptions), indent="  ")
     print("\nDATA SETS  (--model FILE.csv --option label=COLUMN --option KEY=VALUE)\n")
     print_columns(_parameters(catalog.DatasetOptions), indent="  ")
@@ -48,8 +55,12 @@ def listing(
     print_columns(_parameters(catalog.GymnaxOptions), indent="  ")
 
 
+def _text(thing: object) -> str:
+    return re.sub(_FOR_PYTHON, "", inspect.getdoc(thing) or "").strip()
+
+
 def _show(cls: type, whole: bool = False) -> None:
-    text = re.sub(_FOR_PYTHON, "", inspect.getdoc(cls) or "").strip()
+    text = _text(cls)
     print(f"{cls.__name__}: {text if whole else text.splitlines()[0]}" + "\n" * whole)
     rows = _parameters(cls)
     if hasattr(cls, "theory"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -86,13 +87,13 @@ def with_reasons(rows: list[list[str]], table: "DataFrame") -> list[list[str]]:
 
 
 def write_reports(data: "Dataset", folder: Path) -> None:
-    """Print final regret or returns, and write `summary.csv`, `regret.png` and `regret.pdf`."""
+    """Print final regret or returns, and any inequalities' breaks, and write their reports."""
     from jaxlinrl import report
     from jaxlinrl.report import quantities
-    from jaxlinrl.sweeps.storage.folder import REPORTS
+    from jaxlinrl.sweeps.storage.folder import OF_REGRET
     from jaxlinrl.sweeps.storage.netcdf import RESULTS
 
-    table_name, *figure_names = REPORTS
+    table_name, *figure_names = OF_REGRET
     table = report.summary(data)
     report.write_table(table, folder / table_name)
     episodes, seeds = int(data["episode"][-1]), data.sizes["seed"]
@@ -102,7 +103,51 @@ def write_reports(data: "Dataset", folder: Path) -> None:
     figure = report.regret_figure(data)
     for name in figure_names:
         report.save_figure(figure, folder / name)
-    print(f"Wrote {', '.join((RESULTS, *REPORTS))} in {folder}")
+    further = write_breaks(data, folder) if "inequality" in data.dims else []
+    print(f"Wrote {', '.join((RESULTS, *OF_REGRET, *further))} in {folder}")
+
+
+def write_breaks(data: "Dataset", folder: Path) -> list[str]:
+    """Print how inequalities fared, and write their table and figure. It gives the files' names."""
+    from jaxlinrl import report
+    from jaxlinrl.report.figures.slacks import MOST_LINES, line_count
+    from jaxlinrl.sweeps.storage.folder import OF_BREAKS
+
+    (table_name, *figure_names), table = OF_BREAKS, report.breaks(data)
+    report.write_table(table, folder / table_name)
+    _print_breaks(table)
+    if table["broken"].any():
+        print(f"To replay a first break: {shlex.join(['jaxlinrl', 'explain', str(folder)])}")
+    if line_count(data) > MOST_LINES:
+        print(
+            f"Note: {figure_names[0]} is left out, as it takes {MOST_LINES} lines.", file=sys.stderr
+        )
+        for name in figure_names:  # of the sweep before it grew
+            (folder / name).unlink(missing_ok=True)
+        return [table_name]
+    figure = report.breaks_figure(data)
+    for name in figure_names:
+        report.save_figure(figure, folder / name)
+    return list(OF_BREAKS)
+
+
+def _print_breaks(table: "DataFrame") -> None:
+    from jaxlinrl.report.breaking import first_in_words, share_in_words
+    from jaxlinrl.report.tables import number
+
+    labels = list(table.filter(["model", "agent"]))
+    figures = ["runs broken [95% interval]", "δ", "least slack", "tightness"]
+    for name, part in table.groupby("inequality", sort=False):
+        rows = [[*labels, "zeta", *figures, "verdict", "first break"]]
+        for row in part.to_dict("records"):
+            numbers = [number(row[each]) for each in ("allowed", "slack", "tightness")]
+            names = [*(row[each] for each in labels), f"{row['zeta']:g}"]
+            rows.append(
+                [*names, share_in_words(row), *numbers, row["verdict"], first_in_words(row)]
+            )
+        print(f"\n{name}")
+        print_columns(rows, right=range(len(labels) + 1, len(labels) + 5), indent="  ")
+    print()
 
 
 def _print_summary(table: "DataFrame") -> None:

@@ -7,7 +7,13 @@ import typer
 
 from jaxlinrl.cli import flags
 from jaxlinrl.cli.flags import flag
-from jaxlinrl.cli.outputs import print_columns, resumable, showing_progress, with_reasons
+from jaxlinrl.cli.outputs import (
+    print_columns,
+    resumable,
+    showing_progress,
+    with_reasons,
+    write_breaks,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,6 +26,9 @@ def search(
         str | None, flag("TYPE", "The agent to break: a built-in type, or module:Class.")
     ] = None,
     versus: Annotated[str | None, flag("TYPE", "An agent whose regret is subtracted.")] = None,
+    breaks: Annotated[
+        str | None, flag("NAME", "An inequality to break instead: a lemma, or module:function.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         flag("[agent.|versus.]NAME=VALUE", "A hyperparameter of one, or all with it.", "--set"),
@@ -43,13 +52,17 @@ def search(
 
     Without --agent, it is Cert-LSVI-UCB without its certificate, versus the whole algorithm. The
     same command resumes a search that was stopped.
+
+    With --breaks, find a model on which an inequality fails, and shrink it. The agent is then
+    Cert-LSVI-UCB by default.
     """
     from jaxlinrl import searching
+    from jaxlinrl.config.lookup import find_inequality
     from jaxlinrl.config.searches import find_space, one_agent
     from jaxlinrl.searching.population import read_space
 
-    tables: flags.Tables = {"agent": [{"type": agent}]}
-    if agent is None:
+    tables: flags.Tables = {"agent": [{"type": agent or "CertLSVIUCB"}]}
+    if agent is None and breaks is None:
         tables["agent"] = [{"type": "CertLSVIUCB", "certify": False}]
         versus = versus or "CertLSVIUCB"
     tables |= {"versus": [{"type": versus}]} if versus else {}
@@ -60,6 +73,7 @@ def search(
     given |= {label: one_agent(label, table, models, length) for label, (table,) in tables.items()}
     given |= {"generations": generations, "population": population, "seeds": seeds}
     given |= {"root_seed": root_seed, "precision": precision}
+    given["breaks"] = None if breaks is None else find_inequality(breaks, Path())
     given = {name: value for name, value in given.items() if value is not None}
     with resumable(out):
         with showing_progress("Searching") as progress:
@@ -74,6 +88,10 @@ def _report(finding: "Found", folder: Path, survival: bool) -> None:
     from jaxlinrl.searching.journal import FIGURES, SURVIVAL
 
     print(*(f"{name}: {agent}" for name, agent in finding.agents.items()), "", finding, sep="\n")
+    if "inequality" in finding.data.dims:
+        names = ("model.npz", "results.nc", *write_breaks(finding.data, folder))
+        print(f"Wrote {', '.join(names)} in {folder}")
+        return
     figure, (climb, fresh) = panels(2, 2, (3.8, 2.8))
     climb.plot(range(1, len(finding.scores) + 1), finding.scores)
     words = "excess regret" if "versus" in finding.agents else "regret"

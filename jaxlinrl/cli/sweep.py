@@ -36,7 +36,7 @@ def sweep(
     model: flags.ModelFlag = None,
     option: flags.OptionFlag = None,
     zeta: flags.ZetaFlag = None,
-    seeds: Annotated[str | None, flag("N", "Number of seeds. Default 64.")] = None,
+    seeds: flags.SeedsFlag = None,
     episodes: flags.EpisodesFlag = None,
     at: Annotated[
         str | None, flag("LIST", "Episodes at which to report regret. Default 64 round numbers.")
@@ -69,8 +69,7 @@ def sweep(
     """
     if scheduler is not None:  # the workers need the GPUs, and this process none
         os.environ["JAX_PLATFORMS"] = "cpu"
-    from jaxlinrl import sweeps
-    from jaxlinrl.searching.hyperparameters import tuners, with_agents
+    from jaxlinrl.searching.hyperparameters import tuners
     from jaxlinrl.sweeps.entry import check_storable
 
     check_storable(out, shard)
@@ -81,20 +80,29 @@ def sweep(
         root_seed=root_seed, precision=precision, switches=switches or None
     )
     draft = draft_of(experiment, overrides, agent, settings, ranges, model, option, budget)
-    searches = tuners(draft)
     if dry_run:
+        searches = tuners(draft)
         _preview(draft, batch_size, shard, keep_states, out)
         for label, tuner in searches.items():
             print(f"Tuning:  {tuner.episodes:,} episodes first, for {label}")
         return
-    arguments = with_agents(draft, _run_tuners(searches))
-    arguments |= {"out": out, "overwrite": overwrite, "keep_states": keep_states}
-    arguments |= {"batch_size": batch_size, "shard": shard}
+    options = {"overwrite": overwrite, "keep_states": keep_states, "batch_size": batch_size}
+    carry_out(draft, out, scheduler, shard=shard, **options)
+
+
+def carry_out(draft: "Draft", out: Path, scheduler: str | None = None, **options: object) -> None:
+    """Tune, sweep with these further arguments, and report."""
+    from jaxlinrl import sweeps
+    from jaxlinrl.searching.hyperparameters import tuners, with_agents
+
+    arguments = with_agents(draft, _run_tuners(tuners(draft))) | options | {"out": out}
     with resumable(out):
         with _connect(scheduler) as client, showing_progress() as progress:
             data = sweeps.sweep(**arguments, client=client, progress=progress)
         if data is None:
-            print(f"Shard {shard} is done. When all are, join them with `jaxlinrl merge`.")
+            print(
+                f"Shard {options['shard']} is done. When all are, join them with `jaxlinrl merge`."
+            )
         else:
             write_reports(data, out)
 

@@ -28,7 +28,7 @@ POSTER_AGENTS: dict[str, Section] = {
     "no rounding": {"type": "CertLSVIUCB", "rounding": False},
 }
 
-_WATCHING = ("probe", "switches")
+_WATCHING = ("probe", "switches", "inequalities")
 _KEYS = ("model", "models", "agents", *ARGUMENTS, *_WATCHING, "tuning")
 _TUNING = ("budget", "seeds")
 
@@ -211,12 +211,16 @@ def _tuning(options: object) -> Section:
 
 
 def _watching(table: Section, near: Path) -> Section:
-    """`probe` and `switches`, if they are set. `module:name` is a user's function."""
+    """Those of `_WATCHING` that are set. `module:name` is a user's function."""
 
     def read(x: object) -> object:
         return lookup.import_named(x, near) if isinstance(x, str) and ":" in x else x
 
-    return {key: jax.tree.map(read, table[key]) for key in _WATCHING if key in table}
+    def find(x: object) -> object:
+        return x if callable(x) else lookup.find_inequality(x, near)
+
+    readers = dict(zip(_WATCHING, (read, read, find), strict=True))
+    return {key: jax.tree.map(readers[key], table[key]) for key in _WATCHING if key in table}
 
 
 def _model(label: str, options: Section, zeta: object, near: Path) -> ModelOrFamily | Grid:

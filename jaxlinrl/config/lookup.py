@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeGuard, cast
 
+from jaxlinrl import lemmas
 from jaxlinrl._base.errors import InputError, check_known, unknown
 from jaxlinrl._base.parameters import build, kind_of, named
 from jaxlinrl.agents import BUILT_IN
@@ -88,6 +89,19 @@ def find_agent_class(name: object, near: Path) -> type:
     if cls := named(BUILT_IN, name):
         return cls
     raise InputError(f"{unknown('agent type', name, BUILT_IN)} For your own, write module:Class.")
+
+
+def find_inequality(name: object, near: Path) -> object:
+    """A lemma by name, in any letter case, or a user's own function by import path."""
+    if not isinstance(name, str):
+        raise InputError(f'An inequality is named by text, such as "optimism", not {name!r}.')
+    if ":" in name:
+        return import_named(name, near)
+    if (plain := name.strip().lower().replace("-", "_")) in lemmas.__all__:
+        return getattr(lemmas, plain)
+    raise InputError(
+        f"{unknown('lemma', name, lemmas.__all__)} For your own, write module:function."
+    )
 
 
 def accepted_keys(cls: type) -> list[str]:

@@ -1,5 +1,6 @@
 """The arguments of `sweep`, from the record in a results file."""
 
+import functools
 import io
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,25 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.parameters import build
 from jaxlinrl.config import Section
 from jaxlinrl.config.catalog import ModelOrFamily
-from jaxlinrl.config.lookup import as_field_value, find_agent_class, find_model, import_named
+from jaxlinrl.config.lookup import (
+    as_field_value,
+    find_agent_class,
+    find_inequality,
+    find_model,
+    import_named,
+)
 from jaxlinrl.sweeps.spec.comparison import draws_difference
 from jaxlinrl.sweeps.spec.experiment import ARGUMENTS, Experiment
 from jaxlinrl.sweeps.spec.fingerprints import fingerprint_draws
 from jaxlinrl.sweeps.spec.hashes import noting_aliases
-from jaxlinrl.sweeps.spec.record import Record, array_names, describe, models_of, random_settings
+from jaxlinrl.sweeps.spec.record import (
+    Record,
+    array_names,
+    describe,
+    inequalities_of,
+    models_of,
+    random_settings,
+)
 from jaxlinrl.sweeps.spec.settings import Grid
 from jaxlinrl.sweeps.storage.netcdf import read_model, read_record
 
@@ -45,6 +59,8 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
     arguments: Section = {name: record[name] for name in (*ARGUMENTS, "switches") if name in record}
     arguments["agents"] = {name: Grid(tuple(each)) for name, each in settings.items()}
     arguments |= {"model": models.get("", models)} | ({"probe": probes} if probes else {})
+    if checked := inequalities_of(record):
+        arguments["inequalities"] = {each["label"]: _inequality(each, path) for each in checked}
     if families := [model["type"] for model in models_of(record) if "draws" in model]:
         experiment = Experiment(**arguments)
         now = describe(experiment)
@@ -76,6 +92,13 @@ def _probe(probe: str | Record, path: Path) -> object:
         return probe
     thing = import_named(_importable(probe, path), path.parent)
     return build(thing, probe["parameters"]) if isinstance(thing, type) else thing
+
+
+def _inequality(record: Record, path: Path) -> object:
+    thing, given = find_inequality(_importable(record, path), path.parent), record["parameters"]
+    if isinstance(thing, type):
+        return build(thing, given)
+    return functools.partial(thing, **given) if given and callable(thing) else thing
 
 
 def _model(model: Record, path: Path, arrays: str | None) -> ModelOrFamily:

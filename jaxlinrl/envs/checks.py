@@ -19,7 +19,7 @@ from jaxlinrl.envs.inputs import RealArray
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Sparse
-from jaxlinrl.envs.trials import check_trial
+from jaxlinrl.envs.trials import SAME_RUN, check_trial
 
 Model = MDP | Simulator
 Range = tuple[float, float]
@@ -28,7 +28,9 @@ Range = tuple[float, float]
 ROW_SUM_TOLERANCE = 1e-5
 _FINITE, _STATE = "is {}: replace it with a finite number.", "is {}: use a state."
 _UNIT = "is {}: use a value in [0, 1]."
-_NORM = "has norm {}, but ‖φ‖ ≤ 1 is assumed: scale features with envs.normalize_features."
+_NORM = (
+    "has norm {}, but ‖φ‖ ≤ 1 is assumed: scale features with envs.normalize_features. " + SAME_RUN
+)
 
 
 class _Rule(NamedTuple):

@@ -120,7 +120,10 @@ def _principal_components(
 def normalize_features(features: ArrayLike) -> RealArray:
     """Features divided by one common factor, so that the largest norm is 1.
 
-    What was linear in them still is, as it would not be if each row were scaled on its own.
+    What was linear in them still is, as it would not be if each row were scaled on its own. If
+    the factor is c, a ridge of λ/c² gives the values and widths that λ would have given before, and
+    so the same run. Only what is set in units of the weights differs: Cert-LSVI-UCB's rounding,
+    ELEANOR's ball, and the theorems' radii.
 
     Args:
         features: `[..., d]` finite numbers, which may be traced.

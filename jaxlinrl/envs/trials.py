@@ -17,6 +17,10 @@ _EPISODES, _REPEATS = 32, 32
 # A mean reward is out of range if it is so by this many standard errors.
 _SURE = 8
 SLACK = 1e-5
+SAME_RUN = (
+    "With φ/c and a ridge of λ/c², a regression has the same values and widths as with φ and λ, "
+    "and so gives the same run."
+)
 
 
 class Trial(NamedTuple):
@@ -80,7 +84,7 @@ def check_trial(model: Simulator, reward_range: tuple[float, float] | None) -> N
     if longest.max() > 1 + SLACK:
         raise InputError(
             f"The simulator's features reach norm {longest.max():.6g}, but ‖φ‖ ≤ 1 is assumed: "
-            "scale them down."
+            f"scale them down. {SAME_RUN}"
         )
     low, high = reward_range or (-np.inf, np.inf)
     excess = np.maximum(low - rewards, rewards - high) - _SURE * errors[..., None]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlinrl.explanation.breaches import Breach
 from jaxlinrl.explanation.replay import Replay, worst_cells
 from jaxlinrl.report.figures import panels
 from jaxlinrl.report.figures.lines import Scale, colour_bars
@@ -26,10 +27,12 @@ def title_of(run: Replay) -> str:
 
 
 def draw(run: Replay) -> "Figure":
-    """Six panels. Those for which the agent offers nothing say so."""
+    """Six panels, and one for any inequality. Those for which the agent offers nothing say so."""
     from matplotlib import colormaps
 
-    figure, axes = panels(6, 3, (4.2, 3.1))
+    figure, axes = panels(6 + (run.breach is not None), 3, (4.2, 3.1))
+    if run.breach is not None:
+        _slack(axes[6], run, run.breach)
     lost, episodes = run.seen["lost"], run.episodes
     horizon = lost.shape[1]
     colours = colormaps["viridis"](np.linspace(0.1, 0.75, horizon))
@@ -45,7 +48,7 @@ def draw(run: Replay) -> "Figure":
         else:
             _blank(ax, "This run has no regret.")
     for ax, name, belief in zip(
-        axes[3:], ("estimate", "widths", "phases"), (_estimate, _widths, _phases), strict=True
+        axes[3:6], ("estimate", "widths", "phases"), (_estimate, _widths, _phases), strict=True
     ):
         if name in run.seen:
             belief(ax, run, colours)
@@ -95,6 +98,17 @@ def _estimate(ax: "Axes", run: Replay, _: np.ndarray) -> None:
     ax.axhline(0, color="0.5", linewidth=0.8)
     ax.plot(run.episodes, run.seen["estimate"], ".", color="#D55E00", markersize=4)
     _over_episodes(ax, run, "Optimism at the next episode's start", "estimate − V*")
+
+
+def _slack(ax: "Axes", run: Replay, breach: Breach) -> None:
+    ax.axhline(0, color="0.5", linewidth=0.8)
+    ax.plot(run.episodes, breach.slacks, ".", color="#0072B2", markersize=4)
+    title = f"Slack of {breach.name}"
+    if breach.episode:
+        ax.plot(breach.episode, breach.entries.min(), "o", color="#D55E00", fillstyle="none")
+        title += "; circled, its first break"
+    _over_episodes(ax, run, plain(title, 50), "least slack")
+    add_fonts(ax.title)
 
 
 def _by_stage(ax: "Axes", run: Replay, values: np.ndarray, colours: np.ndarray, dash: str) -> None:

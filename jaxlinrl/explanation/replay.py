@@ -15,6 +15,7 @@ from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.backends import simulate
 from jaxlinrl.config.rerun import recorded_arguments
 from jaxlinrl.explanation.audit import audited
+from jaxlinrl.explanation.breaches import Breach, breach
 from jaxlinrl.report.reasons import why_not_ok
 from jaxlinrl.simulation import probes, run
 from jaxlinrl.sweeps import load, run_keys
@@ -32,16 +33,27 @@ class Replay(NamedTuple):
     """One run, at P episodes that end with its last."""
 
     which: dict[str, Any]
-    """Its `agent`, `zeta` and `seed`, and its `model` if the results have several."""
+    """Its `agent`, `zeta` and `seed`, and its `model` and `inequality` if the results have them."""
     episodes: np.ndarray
     seen: dict[str, np.ndarray]
     """`lost` `[P, H, S]`. As the agent has them: `estimate` `[P]`, less V*; `widths` `[P, 2, H]`,
     under its policy and an optimal one; `phases` and `failing` `[P, H]`."""
+    breach: Breach | None = None
+    """The inequality that was chosen, if the results check any."""
 
 
 def _choose(data: xr.Dataset, wanted: Mapping[str, object]) -> dict[str, Any]:
-    """Among the runs that have the labels `wanted`, those of the one with the most regret."""
+    """Among the runs that have the labels `wanted`, those of the one with the most regret.
+
+    If the results check inequalities, it is the first seed that breaks one, or else the nearest.
+    """
+    checked = "inequality" in data.dims
+    if "inequality" in wanted and not checked:
+        raise InputError("These results check no inequality: leave out --inequality.")
     final = data["regret"].isel(episode=-1)
+    if checked:
+        nearest = np.arctan(-data["slack"]) - data.sizes["seed"] - 2
+        final = nearest.where(~data["broken"], -data["seed"]).where(data["ok"], -np.inf)
     for dim, value in wanted.items():
         if dim not in final.dims:
             raise InputError(f"These results are of one {dim}: leave out --{dim}.")
@@ -65,11 +77,16 @@ def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
         raise InputError("explain books regret to each state, so it needs models that list them.")
     with load(path) as data:
         which = _choose(data, wanted)
-        stored = data[[x for x in ("regret", "ok", "fault") if x in data]].sel(which).load()
+        variables = [x for x in ("regret", "ok", "fault", "first_episode") if x in data]
+        stored = data[variables].sel(which).load()
     sweep = recorded_arguments(path)
     setting = next(each for each in expand(sweep["agents"]) if each.label == which["agent"])
     with jax.enable_x64((precision := sweep["precision"]) == "float64"):
-        models = Models(expand_models(sweep["model"])[which.get("model", "")], sweep["root_seed"])
+        chosen, name = (
+            expand_models(sweep["model"])[which.get("model", "")],
+            which.get("inequality"),
+        )
+        models = Models(chosen, sweep["root_seed"], based=name is not None)
         model_key, key = run_keys(sweep["root_seed"], which["seed"])
         zeta, last = as_real(which["zeta"]), sweep["episodes"]
         model = models.model
@@ -79,6 +96,11 @@ def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
         count = int(np.clip(_MOST_BOOKED // (mdp.horizon * mdp.states), 2, _POINTS))
         checked = int(stored["episode"][-1])
         points = np.union1d(np.geomspace(1, last, count).round().astype(int), [checked])
+        found = None
+        if name is not None:
+            first, named = int(stored["first_episode"]), (name, sweep["inequalities"][name])
+            points = np.union1d(points, [max(first - 1, 1), max(first, 1)])
+            found = breach(setting.at(which["zeta"]), mdp, key, named, points, first)
         played = simulate(agent, mdp, key, last, at=points, probe=names, precision=precision)
     seen = {name: np.asarray(played.diagnostics[name]) for name in names}
     now, then = seen["lost"][points == checked].sum(), float(stored["regret"][-1])
@@ -91,7 +113,7 @@ def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
             "has changed, or rounding tipped a near-tie. What is shown is the replay.",
             stacklevel=1,
         )
-    return Replay(which, points, seen)
+    return Replay(which, points, seen, found)
 
 
 def worst_cells(lost: np.ndarray, most: int) -> list[tuple[int, int]]:

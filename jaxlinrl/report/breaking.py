@@ -116,3 +116,13 @@ def share_in_words(row: Mapping[str, float]) -> str:
     """
     shares = (f"{100 * row['broken' + end]:.3g}%" for end in ("", "_low", "_high"))
     return "n/a" if np.isnan(row["broken"]) else "{} [{}, {}]".format(*shares)
+
+
+def first_in_words(row: Mapping[str, float]) -> str:
+    """Where a row first broke, or nothing.
+
+    >>> first_in_words({"seed": 3.0, "episode": 1200.0, "stage": np.nan})
+    'seed 3, episode 1,200'
+    """
+    known = (name for name in ("seed", "episode", "stage") if not np.isnan(row[name]))
+    return ", ".join(f"{name} {row[name]:{',' * (name != 'seed')}.0f}" for name in known)

@@ -6,6 +6,8 @@ import xarray as xr
 from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl.report.admission import admitted, regret_kind
 
+_MORE_IS_BETTER = ("optimistic_share", "slack", "mean_slack")
+
 
 def is_exact(data: xr.Dataset) -> bool:
     return regret_kind(data) == "exact"
@@ -25,7 +27,7 @@ def chosen(data: xr.Dataset, of: str | None = None) -> str:
 
 def sign(data: xr.Dataset, of: str) -> int:
     """The factor that makes less of a quantity better."""
-    return -1 if is_returns(data, of) else 1
+    return -1 if is_returns(data, of) or of in _MORE_IS_BETTER else 1
 
 
 def _own_dims(data: xr.Dataset) -> dict[str, list[str]]:

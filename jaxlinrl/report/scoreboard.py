@@ -122,7 +122,7 @@ def _directions(
             raise InputError(f"best names {name!r}, which is not in the table: add it to of.")
         if side not in (None, "auto", *_SIGNS):
             raise unknown("best", side, _SIGNS)
-    usual = {name: "most" if quantities.is_returns(data, name) else "least" for name in names}
+    usual = {name: "most" if quantities.sign(data, name) < 0 else "least" for name in names}
     sides = usual | {name: side or "none" for name, side in given.items() if side != "auto"}
     return [sides[name] for name in names]
 
@@ -144,7 +144,8 @@ def write_comparison(
         of: `"regret"`, `"returns"` or a diagnostic, as for `summary`. A list gives a block for
             each.
         best: Which mean of each model and ζ is in bold: the `"least"`, the `"most"` or None, or a
-            dict of these by quantity. `"auto"` is the most of returns and the least of all else.
+            dict of these by quantity. `"auto"` is the most of returns, `optimistic_share` and
+            slacks, and the least of all else.
             Only agents with the fewest runs that are not ok compete, and all that tie after
             rounding are in bold.
         decimals: The digits after the point. By default each block has its own number.

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxlinrl.envs import MDP
-from jaxlinrl.report.breaking import breaks, share_in_words
+from jaxlinrl.report.breaking import breaks, first_in_words, share_in_words
 from jaxlinrl.searching.found import Found
 
 _MOST_PRINTED = 400
@@ -57,8 +57,7 @@ class Counterexample(Found):
         if row["not_ok"]:
             lines += [f"Left out as not ok: {row['not_ok']:,} seeds ({row['why_not_ok']})."]
         if row["broken"]:
-            stage = "" if np.isnan(row["stage"]) else f", at stage {row['stage']:.0f}"
-            lines += [f"Seed {row['seed']:.0f} breaks it in episode {row['episode']:,.0f}{stage}."]
+            lines += [f"The first break is at {first_in_words(row)}."]
         if not self.confirmed:
             return "\n".join(lines)
         lines += [f"Found as {self.original}, and shrunk to {self.model}.", ""]

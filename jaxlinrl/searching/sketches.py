@@ -146,7 +146,7 @@ class Sketch(NamedTuple):
         )
 
     def roundings(self) -> Iterator["Sketch"]:
-        """Rounder ones: with all its numbers changed, or one array's, and if it is small, one row's."""
+        """Rounder ones: in all their numbers, in one array's, or if it is small in one row's."""
         yield self._replace(rewards=self._linear()[0], moves=self._linear()[1]).with_parameters()
         parameters = ("features", "theta", "mu")
         others = tuple(name for name in self._fields if name not in parameters)

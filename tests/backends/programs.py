@@ -98,7 +98,14 @@ def draws(x, i):
     return jax.random.uniform(key, x.shape, x.dtype), jax.random.randint(keys[0], (2,), 0, 9)
 
 
-PROGRAMS = [products, reductions, reads, writes, loops, branches, draws, long]
+def slopes(x, i):
+    """Newer JAXes have primitives of their own for these."""
+    curves = jnp.tanh, jax.nn.gelu, jax.scipy.special.erf, jnp.arcsinh, jnp.log2
+    curves += lambda y: jnp.arctanh(y / (1 + y)), lambda y: jnp.arccosh(1 + y)
+    return [jax.vmap(jax.value_and_grad(each))(jnp.abs(x[1])) for each in curves]
+
+
+PROGRAMS = [products, reductions, reads, writes, loops, branches, draws, long, slopes]
 
 
 def arguments(seed):

@@ -3,6 +3,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -22,7 +23,7 @@ PATHS = {
     "as on a GPU": ("gpu", False),
 }
 # What XLA's optimiser and libraries might compute otherwise.
-OPTIMISED = programs.products, reductions, programs.writes, programs.long
+OPTIMISED = programs.products, reductions, programs.writes, programs.long, programs.slopes
 slow, optimised = pytest.mark.slow, pytest.mark.optimised
 
 
@@ -58,6 +59,20 @@ def test_the_path_for_large_arrays_equals_vmap_too(program, monkeypatch):
     monkeypatch.setattr(paths, "_SMALL", 0)
     ours = jax.jit(jax.vmap(lambda *each: over_runs(Settings("1", 1), program, *each)))
     assert_equal(ours(*arguments(0)), plainly(program)(*arguments(0)))
+
+
+def test_lapack_gets_one_matrix_at_a_time_where_a_stack_could_deadlock():
+    def solves(x, i):
+        square = jnp.nan_to_num(x[:, :3], neginf=0)
+        return jnp.linalg.solve(square @ square.T + jnp.eye(3), x[:, 3]), jnp.linalg.pinv(square)
+
+    one = lambda *each: over_runs(Settings("1", 1), solves, *each)  # noqa: E731
+    ours = jax.jit(jax.vmap(one)).lower(*arguments(0)).compile()
+    calls = [line for line in ours.as_text().splitlines() if 'target="lapack' in line]
+    stacked = any("[16,3" in line or "[9,3" in line for line in calls)
+    assert calls
+    assert stacked == (jax.__version_info__ >= (0, 12, 2))
+    assert_equal(ours(*arguments(0)), plainly(solves)(*arguments(0)))
 
 
 @functools.cache

@@ -25,8 +25,11 @@ def nearest_multiple(x, kappa):
     return kappa * np.rint(np.round(x / kappa, 9))
 
 
-def cert_linucb(phi, w, inverse, gamma, limit, horizon, certify):
-    """Returns V̂, π, l, f and the exit taken. `w`, `inverse` and `gamma` are keyed by phase."""
+def cert_linucb(phi, w, inverse, gamma, limit, horizon, certify, margins=(3, 4), tests=None):
+    """Returns V̂, π, l, f and the exit taken. `w`, `inverse` and `gamma` are keyed by phase.
+
+    The list `tests` gets each phase that reaches line 11: l, its actions' Q, and V̂_l − V̌_l.
+    """
     actions = list(range(len(phi)))
     lower, upper, policy = {0: 0.0}, {0: float(horizon)}, {}
     for l in range(1, limit + 2):  # noqa: E741
@@ -35,21 +38,25 @@ def cert_linucb(phi, w, inverse, gamma, limit, horizon, certify):
         policy.setdefault(0, policy[1])
         value = q[policy[l]]
         widths = {a: math.sqrt(max(phi[a] @ inverse[l] @ phi[a], 0)) for a in actions}
-        new_lower = max(value - 3 * 2.0**-l, lower[l - 1])
-        new_upper = min(value + 3 * 2.0**-l, upper[l - 1])
+        new_lower = max(value - margins[0] * 2.0**-l, lower[l - 1])
+        new_upper = min(value + margins[0] * 2.0**-l, upper[l - 1])
         if l > limit:
             return upper[l - 1], policy[l - 1], l, 1, "limit"
         if at_least(gamma[l] * max(widths.values()), 2.0**-l):
             return upper[l - 1], first_best(widths), l, 1, "uncertain"
+        if tests is not None:
+            tests.append((l, q, new_upper - new_lower))
         if certify and not at_least(new_upper, new_lower):
             return upper[l - 1], policy[l - 1], l, 0, "certificate"
         upper[l], lower[l] = new_upper, new_lower
-        actions = [a for a in actions if at_least(q[a], value - 4 * 2.0**-l)]
+        actions = [a for a in actions if at_least(q[a], value - margins[1] * 2.0**-l)]
     raise AssertionError("phase L + 1 always returns")
 
 
 class CertLSVIUCB:
-    def __init__(self, features, gamma, ridge, delta, certify, rounding):
+    def __init__(self, features, gamma, ridge, delta, certify, rounding, **changes):
+        self.margins = changes.get("value_margin", 3), changes.get("action_margin", 4)
+        self.stage_cap = changes.get("stage_cap", False)
         self.phi = features
         self.H, self.S, _, self.d = features.shape
         self.ridge, self.certify, self.rounding = ridge, certify, rounding
@@ -61,7 +68,7 @@ class CertLSVIUCB:
     def plan(self, k):
         """The policy [H, S] and values [H, S] of episode k."""
         limit = phase_limit(k, self.d)
-        values, self.decisions = np.zeros((self.H + 1, self.S)), {}
+        values, self.decisions, self.tests = np.zeros((self.H + 1, self.S)), {}, {}
         for h in reversed(range(self.H)):
             w, inverse = {}, {}
             for phase in range(1, limit + 2):
@@ -76,8 +83,17 @@ class CertLSVIUCB:
                     inverse[phase] = nearest_multiple(inverse[phase], kappa)
                     w[phase] = nearest_multiple(w[phase], kappa)
             for s in range(self.S):
+                cap, tests = self.H - h * self.stage_cap, self.tests.setdefault((h, s), [])
                 self.decisions[h, s] = cert_linucb(
-                    self.phi[h, s], w, inverse, self.gamma, limit, self.H, self.certify
+                    self.phi[h, s],
+                    w,
+                    inverse,
+                    self.gamma,
+                    limit,
+                    cap,
+                    self.certify,
+                    self.margins,
+                    tests,
                 )
                 values[h, s] = self.decisions[h, s][0]
         policy = [[self.decisions[h, s][1] for s in range(self.S)] for h in range(self.H)]

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import Features, written_out
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl._base.numerics import as_real, real
-from jaxlinrl._base.parameters import check_parameters
+from jaxlinrl._base.numerics import as_real, is_traced, real
+from jaxlinrl._base.parameters import check_parameters, kind_of
 from jaxlinrl._base.types import Key
 from jaxlinrl.envs.checks import check_zeta
 from jaxlinrl.envs.mdp import MDP
@@ -28,12 +28,20 @@ class BuiltIn(Generic[Drawn]):
     """The base of a frozen dataclass of parameters that is called with a key and ζ."""
 
     def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if is_traced(getattr(self, field.name)) and kind_of(field) is not float:
+                raise InputError(
+                    f"{type(self).__name__}'s {field.name} decides what the model's arrays are, so "
+                    "it cannot be traced by jit or vmap: loop over its values, or sweep a grid."
+                )
         check_parameters(self)
         self._check()
         check_model_size(repr(self), self._numbers())
 
     def __call__(self, key: Key, zeta: ArrayLike) -> Drawn:
-        """Draws one model. It works under `jit` and `vmap`.
+        """Draws one model. It works under `jit` and `vmap`, over its options that are floats too.
+
+        A traced value is not checked.
 
         Args:
             key: A random key. It gives the same base model at every ζ, and in both precisions.
@@ -43,6 +51,8 @@ class BuiltIn(Generic[Drawn]):
             The model, in the caller's precision.
         """
         check_zeta(zeta)
+        if is_traced(vars(self)):
+            return self._draw(key, as_real(zeta))
         model: Drawn = _draw(self, key, as_real(zeta))
         return model
 
@@ -71,7 +81,10 @@ def assemble(
     initial: Array | None = None,
 ) -> MDP:
     """A model with Gaussian noise of that `deviation`, whose starts are by default uniform."""
-    states, noise = rewards.shape[1], as_real(deviation) if deviation else None
+    states, noise = (
+        rewards.shape[1],
+        as_real(deviation) if is_traced(deviation) or deviation else None,
+    )
     initial = jnp.full((1, states), 1 / states, real()) if initial is None else initial
     return MDP(features, rewards, transitions, initial, noise, horizon)
 

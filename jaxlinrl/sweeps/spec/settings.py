@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -165,6 +167,11 @@ def tidy(value: object) -> PyTree:
 
 def _axis(name: str, axis: object) -> list[tuple[str, object]]:
     """Each value with its label, which has four digits if those tell the values apart."""
+    if isinstance(axis, Grid):  # of what a field holds
+        return [
+            (re.sub(r"([\w.]+=)", rf"{name}.\1", words[1:-1]) or name, x)
+            for words, x in axis.settings
+        ]
     single = isinstance(axis, str) or getattr(axis, "ndim", 1) == 0
     values = [tidy(x) for x in (axis if isinstance(axis, Iterable) and not single else [axis])]
     if not values:
@@ -193,7 +200,9 @@ def grid(agent: Item, /, **axes: object) -> Grid[Item]:
     Args:
         agent: An agent, or a family that is a dataclass. Its other fields stay as they are.
         **axes: The values of each field that varies: one, or a list, range or array of them.
-            A hyperparameter's may be `ZETA`. The last field varies fastest.
+            A hyperparameter's may be `ZETA`. The last field varies fastest. A field of an agent
+            within this one is `inner__beta`, or just `beta` where no other has that name. Its label
+            and coordinate are then `inner.beta`. It may also be given a `grid` of such agents.
 
     Returns:
         The settings, whose attribute `settings` has each one's label and value.
@@ -213,9 +222,37 @@ def grid(agent: Item, /, **axes: object) -> Grid[Item]:
             "grid varies the fields of a dataclass. For a function's models, give sweep a dict: "
             '{"small": family_a, "large": family_b}.'
         )
-    fields = [field.name for field in dataclasses.fields(agent) if field.init]
-    check_known(f"parameter of {type(agent).__name__}:", axes, fields)
-    return Grid.over(axes, lambda **point: dataclasses.replace(agent, **point))  # type: ignore[type-var]
+    known = list(_paths(agent))
+    named = [(_path(name, known, type(agent).__name__), axis) for name, axis in axes.items()]
+    if len(by_path := dict(named)) < len(named):
+        raise InputError(f"Two of {', '.join(axes)} name one parameter: give it once.")
+    return Grid.over(by_path, lambda **point: functools.reduce(_changed, point.items(), agent))
+
+
+def _paths(owner: PyTree) -> Iterator[str]:
+    """The names of a dataclass's fields, and as `inner.beta` those of the dataclasses in it."""
+    for name in (field.name for field in dataclasses.fields(owner) if field.init):
+        yield name
+        value = getattr(owner, name)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type | FollowsZeta | Model):
+            yield from (f"{name}.{path}" for path in _paths(value))
+
+
+def _path(name: str, known: list[str], owner: str) -> str:
+    """The path that a name stands for: itself, with `__` for dots, or the only one that ends so."""
+    dotted = name if name in known else name.replace("__", ".")
+    found = [dotted] if dotted in known else [each for each in known if each.endswith(f".{dotted}")]
+    if len(found) > 1:
+        choices = " or ".join(each.replace(".", "__") for each in found)
+        raise InputError(f"{owner} has several parameters called {name}: write {choices}.")
+    check_known(f"parameter of {owner}:", found or [name], known)
+    return found[0]
+
+
+def _changed(owner: Item, change: tuple[str, object]) -> Item:
+    (name, _, rest), value = change[0].partition("."), change[1]
+    value = _changed(getattr(owner, name), (rest, value)) if rest else value
+    return dataclasses.replace(owner, **{name: value})  # type: ignore[type-var]
 
 
 class Setting(NamedTuple):

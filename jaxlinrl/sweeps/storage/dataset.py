@@ -197,11 +197,19 @@ def _options(models: list[Record]) -> list[tuple[str, np.ndarray]]:
     return [(name, _column(values)) for name, values in [*varying.items(), *others]]
 
 
+def _flattened(parameters: Record) -> Iterator[tuple[str, object]]:
+    """Each parameter, and as `inner.beta` those of the objects among them."""
+    for name, value in parameters.items():
+        yield name, value
+        if isinstance(value, dict) and isinstance(inner := value.get("object"), dict):
+            yield from ((f"{name}.{key}", x) for key, x in _flattened(inner.get("parameters", {})))
+
+
 def _hyperparameters(agents: list[Record]) -> dict[str, np.ndarray]:
     """One column per hyperparameter. Where x follows ζ, its factor is in `x_per_zeta`."""
     columns: dict[str, list[object]] = {}
     for place, agent in enumerate(agents):
-        for name, value in agent["parameters"].items():
+        for name, value in _flattened(agent["parameters"]):
             columns.setdefault(name, [None] * len(agents))
             if isinstance(value, str) and (follows := FollowsZeta.read(value)):
                 columns.setdefault(f"{name}_per_zeta", [None] * len(agents))[place] = follows.factor

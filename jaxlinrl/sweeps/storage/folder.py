@@ -13,7 +13,9 @@ from jaxlinrl.sweeps.spec.comparison import own_hash
 from jaxlinrl.sweeps.spec.record import FOLDER_KEYS, Record, group_runs, record_in
 
 BATCHES = "batches"
-REPORTS = ("summary.csv", "regret.png", "regret.pdf")
+OF_REGRET = ("summary.csv", "regret.png", "regret.pdf")
+OF_BREAKS = ("breaks.csv", "breaks.png", "breaks.pdf")
+REPORTS = (*OF_REGRET, *OF_BREAKS)
 """What the command line makes from the results, and so what belongs to the same sweep."""
 
 MOST_SHARDS = 100_000

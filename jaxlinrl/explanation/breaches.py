@@ -1,0 +1,60 @@
+"""One inequality's slack along a replayed run, and the entry of it that first broke."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlinrl.agents import Agent
+from jaxlinrl.agents.boundary import prepare_agent
+from jaxlinrl.backends import engine
+from jaxlinrl.backends.paths import Settings
+from jaxlinrl.envs import MDP
+from jaxlinrl.simulation import Carry, Watch, run
+from jaxlinrl.simulation.inequalities import Inequality
+
+
+class Breach(NamedTuple):
+    """An inequality in one run."""
+
+    name: str
+    slacks: np.ndarray
+    """`[P]`, the least in each of the replay's episodes."""
+    episode: int
+    """That of the stored run's first break, or 0."""
+    entries: np.ndarray
+    """The whole slack there."""
+    happened: list[np.ndarray]
+    """That episode's states, actions and rewards."""
+
+
+def breach(
+    agent: Agent,
+    mdp: MDP,
+    key: Array,
+    named: tuple[str, Inequality],
+    episodes: np.ndarray,
+    first: int,
+) -> Breach:
+    """Play a run, and look at these `episodes`, which hold `first` and end with its last."""
+    watch, how, last = Watch(inequalities=(named,)), Settings.read(), int(episodes[-1])
+    given, points = run.Given(prepare_agent(agent), mdp, key), np.int32([last])
+
+    @jax.jit
+    def look(
+        given: run.Given, solved: run.Solved, carry: Carry, number: Array
+    ) -> tuple[Carry, object]:
+        match = given.match(solved, last, points)
+        carry = engine.advance(match, carry, number - 1, True, watch, how)
+        assert match.checks is not None
+        moment = match.next_moment(carry)
+        return carry, (*match.checks.slacks(moment, carry.tally.accounts), *moment.episode[1:])
+
+    solved, carry = jax.jit(lambda x: engine.start(x, last, points, False, watch, how))(given)
+    slacks, at_first = [], [np.zeros(0)]
+    for number in episodes:
+        carry, seen = look(given, solved, carry, np.int32(number))
+        slacks.append(np.min(seen[0]))
+        at_first = list(map(np.asarray, seen)) if number == first else at_first
+    return Breach(named[0], np.array(slacks), first, at_first[0], at_first[1:])
