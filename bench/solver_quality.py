@@ -7,7 +7,7 @@ From the repository's root:
 Optimism is the objective less that of the plain ridge fit. The yardsticks are:
 
 - runs: enumeration of action tables, at S = 3, A = 2 and H = 3;
-- larger: our own search from 1,024 starts for up to 128 steps, along runs on larger models;
+- larger: our own search at 32 times the starts and 8 times the steps, along runs on larger models;
 - random: enumeration without a constraint, and SLSQP from 30 starts with one.
 """
 

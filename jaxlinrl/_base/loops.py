@@ -105,6 +105,11 @@ def forward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tre
     )[0][1]
 
 
+def counted(count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+    """As `forward`, for a count that is traced."""
+    return cast(Tree, jax.lax.fori_loop(jnp.int32(0), count, body, carry))
+
+
 def backward(count: int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
     """`carry = body(i, carry)` for int32 i = count − 1, …, 0."""
     return forward(count, lambda i, carry: body(count - 1 - i, carry), carry)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlinrl._base.hints import kept
-from jaxlinrl._base.loops import put, take
+from jaxlinrl._base.loops import counted, put, take
 from jaxlinrl._base.types import Tree
 
 
@@ -62,7 +62,7 @@ def propagated(
             return visit(stage, kept(take(pair[1].states, stage & 1, place)), *pair)
 
         emptied = table, queue._replace(length=jnp.int32(0))
-        table, queue = lax.fori_loop(jnp.int32(0), queue.length, one, emptied)
+        table, queue = counted(queue.length, one, emptied)
         return stage - 1, table, seed(jnp.maximum(stage - 1, 0), queue)
 
     def goes_on(carry: tuple[Array, Tree, Queue]) -> Array:

@@ -29,7 +29,7 @@ class CertLinUCB(NamedTuple):
 
     def _cap(self, stage: Array) -> Array:
         """V̂₀."""
-        return self.horizon - as_real(jnp.where(self.stage_cap, stage, 0))
+        return as_real(self.horizon) - as_real(jnp.where(self.stage_cap, stage, 0))
 
     def shown(self, problem: Problem, samples: Regression, plan: Policy) -> dict[str, Array]:
         """The internals of `CertLSVIUCB`."""

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,12 +16,13 @@ from jaxlinrl.agents.on_regression import acting_on, linear_q
 from jaxlinrl.agents.protocol import Episode, Problem
 from jaxlinrl.agents.radius import EllipsoidAgent, State
 from jaxlinrl.kernels import OptimisticPlan
+from jaxlinrl.kernels.optimism.second_opinion import EVERY, ReviewedPlan, reviewed
 from jaxlinrl.kernels.optimism.solver import MOST_EFFORT, STARTS, STEPS
 
 
 @register_apart
 @dataclasses.dataclass(frozen=True)
-class Eleanor(EllipsoidAgent[OptimisticPlan]):
+class Eleanor(EllipsoidAgent[ReviewedPlan]):
     """Greedy in linear values whose optimism at the start is maximised over all stages at once.
 
     Algorithm 1 of Zanette, Lazaric, Kochenderfer and Brunskill, *Learning Near Optimal Policies
@@ -52,8 +54,11 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
       and minimises the summed distance to them.
 
     Its diagnostic `infeasible_share` is the share of episodes in which the solver found no feasible
-    plan. Its internals are the regression's, with θ̄ as `weights` and θ̂ as `fitted`; the bounds of
-    B_t as `ball` and `box` `[H]`, which may be infinite; and `ridge`.
+    plan. Every 32nd plan is also sought from other starts, and `shortfall_share` is the share of
+    those that gained under 99% of the optimism found then. It is 0 at H = 1, and until episode 32.
+
+    Its internals are the regression's, with θ̄ as `weights` and θ̂ as `fitted`; the bounds of B_t as
+    `ball` and `box` `[H]`, which may be infinite; and `ridge`.
 
     Args:
         beta: The constant part of the radius.
@@ -67,8 +72,9 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
         constraint: B_t. "ball" is ‖θ‖ ≤ D·√d_t (Assumption 1). "box" is |φᵀθ| ≤ D for every state
             and action of the stage (eq. 1). "both" is their intersection (Theorem 1). "none" is
             everything, which at H = 1 is exactly `LinUCB`.
-        starts: The solver's starting points, up to 1,000,000.
-        steps: Its steps from each, up to 1,000,000.
+        starts: The solver's starting points, up to 1,000,000. It takes three times as many at
+            H = 3, and four times beyond.
+        steps: Half of its most steps from each, up to 1,000,000.
 
     Examples:
         Before any sample, it expects as much as its radius allows, which is `beta`/√λ:
@@ -90,7 +96,7 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
         STARTS, "the solver's starting points", static=True, at_least=1, at_most=MOST_EFFORT
     )
     steps: int = parameter(
-        STEPS, "the solver's steps from each", static=True, at_least=1, at_most=MOST_EFFORT
+        STEPS, "half its most steps from each", static=True, at_least=1, at_most=MOST_EFFORT
     )
 
     uses_start: ClassVar = True
@@ -130,32 +136,40 @@ class Eleanor(EllipsoidAgent[OptimisticPlan]):
         return dataclasses.replace(told, constraint="both")._by_theorem(horizon, episodes, delta)
 
     def init(self, problem: Problem) -> State:
-        return super().init(problem)._replace(infeasible=jnp.int32(0))
+        return super().init(problem)._replace(infeasible=jnp.int32(0), short=jnp.int32(0))
 
-    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> OptimisticPlan:
-        radii, ball, box = self._limits(problem, state)
-        return state.samples.most_optimistic(  # line 6
-            problem, start, radii, ball=ball, box=box, starts=self.starts, steps=self.steps
-        )
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> ReviewedPlan:
+        (radii, ball, box), samples = self._limits(problem, state), state.samples
+        effort = {"starts": self.starts, "steps": self.steps}
 
-    def act(self, problem: Problem, plan: OptimisticPlan, stage: Index, s: Index) -> Array:
+        def solve(scale: Array, draw: Array) -> OptimisticPlan:  # line 6
+            return samples.most_optimistic(
+                problem, start, scale * radii, ball=ball, box=box, draw=draw, **effort
+            )
+
+        if problem.horizon == 1:  # where the starts are always the same
+            return ReviewedPlan(*solve(as_real(1), jnp.int32(0)), jnp.bool(False))
+        return reviewed(solve, (samples.episodes + 1) % EVERY == 0)
+
+    def act(self, problem: Problem, plan: ReviewedPlan, stage: Index, s: Index) -> Array:
         return first_max(problem.predict(stage, take(plan.weights, stage), s))[1]  # line 7
 
-    def estimate(self, problem: Problem, plan: OptimisticPlan, start: Index) -> Array:
+    def estimate(self, problem: Problem, plan: ReviewedPlan, start: Index) -> Array:
         return plan.value
 
-    def update(
-        self, problem: Problem, state: State, plan: OptimisticPlan, episode: Episode
-    ) -> State:
-        assert state.infeasible is not None
-        infeasible = state.infeasible + jnp.int32(~plan.feasible)
-        return State(state.samples.add(problem, episode), state.dims, infeasible)
+    def update(self, problem: Problem, state: State, plan: ReviewedPlan, episode: Episode) -> State:
+        counts = jax.tree.map(
+            jnp.add, state[2:], (jnp.int32(~plan.feasible), jnp.int32(plan.short))
+        )
+        return State(state.samples.add(problem, episode), state.dims, *counts)
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
-        assert state.infeasible is not None
-        played = jnp.maximum(state.samples.episodes, 1)
-        return {"infeasible_share": as_real(state.infeasible) / as_real(played)}
+        played = state.samples.episodes
+        shares = as_real(jnp.array(state[2:])) / as_real(
+            jnp.maximum(jnp.stack([played, played // EVERY]), 1)
+        )
+        return {"infeasible_share": shares[0], "shortfall_share": shares[1]}
 
-    def internals(self, problem: Problem, state: State, plan: OptimisticPlan) -> dict[str, Array]:
+    def internals(self, problem: Problem, state: State, plan: ReviewedPlan) -> dict[str, Array]:
         q = linear_q(problem, plan.weights)
         return acting_on(problem, state.samples, plan.weights, q) | self._shown(problem, state)

@@ -19,6 +19,8 @@ class State(NamedTuple):
     """`[H]`, d_t."""
     infeasible: Array | None = None
     """`[]` int32, how many episodes had no feasible plan. LinUCB has none."""
+    short: Array | None = None
+    """Likewise, how many plans were seen to fall short."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -90,15 +90,15 @@ def sweep(
     carry_out(draft, out, scheduler, shard=shard, **options)
 
 
-def carry_out(draft: "Draft", out: Path, scheduler: str | None = None, **options: object) -> None:
+def carry_out(draft: "Draft", out: Path, scheduler: str | None = None, **options: Any) -> None:
     """Tune, sweep with these further arguments, and report."""
     from jaxlinrl import sweeps
     from jaxlinrl.searching.hyperparameters import tuners, with_agents
 
-    arguments = with_agents(draft, _run_tuners(tuners(draft))) | options | {"out": out}
+    arguments = with_agents(draft, _run_tuners(tuners(draft))) | options
     with resumable(out):
         with _connect(scheduler) as client, showing_progress() as progress:
-            data = sweeps.sweep(**arguments, client=client, progress=progress)
+            data = sweeps.sweep(**arguments, out=out, client=client, progress=progress)
         if data is None:
             print(
                 f"Shard {options['shard']} is done. When all are, join them with `jaxlinrl merge`."

@@ -32,7 +32,7 @@ class WithBase(MDP):
 
     @classmethod
     def of(cls, mdp: MDP, base: MDP) -> "WithBase":
-        return cls(*(getattr(mdp, field.name) for field in dataclasses.fields(MDP)), base)
+        return cls(**vars(mdp), base=base)
 
 
 def _rows(mdp: MDP, stage: Array, met: Array) -> Array:
@@ -61,7 +61,7 @@ def _least_squares(mdp: MDP, stage: Array, met: Array, targets: Array) -> Array:
     if isinstance(mdp.stage_features, OneHot):
         pairs = jnp.stack([targets.ravel(), jnp.ones(targets.size, real())], 1)
         sums, counts = jax.ops.segment_sum(pairs, _places(mdp, stage, met), mdp.dim).T
-        return sums / jnp.maximum(counts, 1)
+        return as_real(sums / jnp.maximum(counts, 1))
     return project(jnp.linalg.pinv(_rows(mdp, stage, met)), targets.ravel())
 
 
@@ -162,8 +162,10 @@ def parameters(mdp: MDP, names: Collection[str]) -> dict[str, Array]:
 
     def measures(stage: Array) -> Array:
         def column(unit: Array) -> Array:
-            moves = [each.transitions.expect(stage, unit) for each in (source.base, mdp)]
-            return _least_squares(mdp, stage, source.met[stage], jnp.where(source.linear, *moves))
+            true, own = (each.transitions.expect(stage, unit) for each in (source.base, mdp))
+            return _least_squares(
+                mdp, stage, source.met[stage], jnp.where(source.linear, true, own)
+            )
 
         return jax.vmap(column, out_axes=1)(jnp.eye(mdp.states, dtype=real()))
 

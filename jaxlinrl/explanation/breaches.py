@@ -39,7 +39,7 @@ def breach(
 ) -> Breach:
     """Play a run, and look at these `episodes`, which hold `first` and end with its last."""
     watch, how, last = Watch(inequalities=(named,)), Settings.read(), int(episodes[-1])
-    given, points = run.Given(prepare_agent(agent), mdp, key), np.int32([last])
+    given, points = run.Given(prepare_agent(agent), mdp, key), np.array([last], np.int32)
 
     @jax.jit
     def look(

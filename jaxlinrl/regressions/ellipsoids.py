@@ -28,13 +28,13 @@ def most_optimistic(
     start: PyTree,
     radii: Array,
     bounds: tuple[Array | None, Array | None],
-    effort: tuple[int, int],
+    effort: tuple[int, int, Index],
 ) -> OptimisticPlan:
     """`kernels.optimistic_plan` on these fits."""
-    (problem, design, _), (ball, box), (starts, steps) = context, bounds, effort
+    (problem, design, _), (ball, box), (starts, steps, draw) = context, bounds, effort
     if design.groups > 1 or design.grid is not None or design.maps > 1:
         raise InputError("most_optimistic needs a design with one group, one map and no grid.")
-    samples = fits.sizes(context)[:, 0]
+    samples = fits.sizes(context)[:, 0] + draw  # which only choose the starting points
 
     def solve(features: Array, first: Index, coefficients: Array) -> OptimisticPlan:
         table = RidgeFit(Sum.of(block_diagonal(fits.roots(context))), Sum.of(coefficients), samples)

@@ -19,12 +19,12 @@ from jax import Array, lax
 from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl._base.loops import at_stage, forward, gathered, put, repeat, take, when
+from jaxlinrl._base.loops import at_stage, counted, forward, gathered, put, repeat, take, when
 from jaxlinrl._base.numerics import Sum, as_real, combine, real
 from jaxlinrl._base.types import Index, PyTree, Shape, Tree
 from jaxlinrl.kernels.problem import Episode, Problem
 from jaxlinrl.regressions.design import Design
-from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants, counted
+from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants
 
 # Up to these sizes, counting every pair of a cell and a state is quicker than keeping links.
 _FEW_STATES, _FEW_FEATURES = 16, 64

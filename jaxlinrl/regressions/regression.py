@@ -248,6 +248,7 @@ class Regression(Generic[Decided]):
         box: Array | None = None,
         starts: int = STARTS,
         steps: int = STEPS,
+        draw: Index = 0,
     ) -> OptimisticPlan:
         """ELEANOR's program on these fits, as `kernels.optimistic_plan` solves it.
 
@@ -257,8 +258,9 @@ class Regression(Generic[Decided]):
             radii: `[H]`, those of the confidence ellipsoids.
             ball: `[H]`, bounds on ‖θ̄_t‖, or None for none.
             box: `[]`, the bound on every |φᵀθ̄_t|, or None for none. It needs a table.
-            starts: How many starting points to try at once. Static under `jit`, as is `steps`.
-            steps: How many steps to take from each, at most.
+            starts: As in `optimistic_plan`. Static under `jit`, as is `steps`.
+            steps: Half of the most steps from each.
+            draw: Another number gives other starting points.
 
         Returns:
             An `OptimisticPlan`.
@@ -267,7 +269,7 @@ class Regression(Generic[Decided]):
             InputError: If the design has several groups, several maps or a grid.
         """
         context = self._context(problem)
-        return most_optimistic(context, self.fits, start, radii, (ball, box), (starts, steps))
+        return most_optimistic(context, self.fits, start, radii, (ball, box), (starts, steps, draw))
 
     def weights(
         self, problem: Problem, plan: Policy[Decided] | Array | None = None, group: Index = 0

@@ -138,11 +138,6 @@ def stage_by_stage(
     return jax.vmap(body)(stages, *stacked)
 
 
-def counted(count: Array, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
-    """As `forward`, for a count that is traced."""
-    return cast(Tree, jax.lax.fori_loop(jnp.int32(0), count, body, carry))
-
-
 def clamped_root(squares: Array) -> Array:
     """Widths, from squares that rounding may have taken below 0."""
     return jnp.sqrt(jnp.maximum(squares, 0))

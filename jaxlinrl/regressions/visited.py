@@ -16,7 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlinrl._base.loops import backward, each_stage, forward, put, rarely, repeat, take, when
+from jaxlinrl._base.loops import (
+    backward,
+    counted,
+    each_stage,
+    forward,
+    put,
+    rarely,
+    repeat,
+    take,
+    when,
+)
 from jaxlinrl._base.numerics import HIGHEST, MOST_CANCELLED, Sum, as_real, combine, project, real
 from jaxlinrl._base.types import Index, PyTree, Tree
 from jaxlinrl.kernels.problem import Episode, Problem, times
@@ -28,7 +38,6 @@ from jaxlinrl.regressions.representation import (
     Values,
     Wants,
     clamped_root,
-    counted,
 )
 from jaxlinrl.regressions.rounded import Inverted, downdate, groups_healthy
 

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlinrl import envs
@@ -78,10 +79,12 @@ class Sketch(NamedTuple):
         rewards, moves = tables(mdp)
         noise = np.asarray(0.0 if mdp.reward_noise is None else mdp.reward_noise, float)
         prizes = np.zeros((1, 0)) if mdp.prizes is None else np.asarray(mdp.prizes, float)[:, None]
-        rest = rewards, moves, np.asarray(mdp.initial, float), noise[..., None] + 0 * rewards
-        rest += (np.broadcast_to(prizes, (mdp.horizon, prizes.shape[1])),)
+        rest = [rewards, moves, np.asarray(mdp.initial, float), noise[..., None] + 0 * rewards]
+        rest += [np.broadcast_to(prizes, (mdp.horizon, prizes.shape[1]))]
         fits = ([_fitted(features, table) for table in tables(each)] for each in (base, mdp))
-        return min((cls(features, *fit, *rest) for fit in fits), key=lambda x: x.errors().max())
+        return min(
+            (cls._make([features, *fit, *rest]) for fit in fits), key=lambda x: x.errors().max()
+        )
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -178,10 +181,9 @@ class Sketch(NamedTuple):
         tables = (x if (x != x[:1]).any() else x[:1] for x in (self.features, moves, self.rewards))
         features, moves, rewards = (x[0] if len(x) == 1 else x for x in tables)
         noise = self.noise[..., 0] if np.ptp(self.noise) else self.noise.max()
-        layout: dict[str, str] = {"transition_axes": "SAS", "reward_axes": "SA"}
-        sizes = len(self.rewards), self.initial, noise
-        mdp = envs.from_arrays(features, moves, rewards[..., 0], *sizes, **layout)
-        prizes = self.prizes[:, 0] if self.prizes.size else None
+        given = features, moves, rewards[..., 0], len(self.rewards), self.initial, noise
+        mdp = envs.from_arrays(*given, transition_axes="SAS", reward_axes="SA")
+        prizes = cast(Array, self.prizes[:, 0]) if self.prizes.size else None
         return dataclasses.replace(mdp, prizes=prizes, published_range=like.published_range)
 
 

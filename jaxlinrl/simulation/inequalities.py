@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -52,8 +52,11 @@ def read_inequalities(given: object) -> Named:
             raise InputError(f"An inequality's name must be one line of text, not {name!r}.")
         if name in named:
             raise InputError(f"Two inequalities are called {name!r}: give a dict with other names.")
-        if not isinstance(function, Hashable):
-            raise InputError(f"The inequality {name!r} cannot be hashed: make its class frozen.")
+        try:
+            hash(function)
+        except TypeError:
+            mend = "write it as a function, which may use that object"
+            raise InputError(f"The inequality {name!r} cannot be hashed: {mend}.") from None
         named[name] = function
     if len(named) > MOST_INEQUALITIES:
         raise InputError(

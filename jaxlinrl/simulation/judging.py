@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlinrl._base.hints import kept
-from jaxlinrl._base.loops import at_stage, forward, gathered, put, rarely, take
+from jaxlinrl._base.loops import at_stage, counted, forward, gathered, put, rarely, take
 from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.types import Index
 from jaxlinrl._base.worklists import Queue
@@ -82,7 +82,7 @@ class Induced(NamedTuple):
             return put(carry[0], own, stage), own
 
         last = chain.losses, kept(take(chain.losses, stale))
-        return chain._replace(losses=lax.fori_loop(jnp.int32(0), stale, step, last)[0])
+        return chain._replace(losses=counted(stale, step, last)[0])
 
     def _with(self, world: World, stage: Array, s: Array, a: Array) -> "Induced":
         corner = [jnp.uint32(each) for each in (stage, 0, s)]
@@ -163,7 +163,7 @@ def _followed(world: World, policy: Policy, start: Array) -> _Triple:
             return queue, masses, total
 
         emptied = queue._replace(length=jnp.int32(0)), masses, total
-        after = lax.fori_loop(jnp.int32(0), queue.length, visit, emptied)
+        after = counted(queue.length, visit, emptied)
         return stage + 1, count + queue.length, after
 
     def goes_on(carry: tuple[Array, Array, _Front]) -> Array:

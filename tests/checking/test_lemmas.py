@@ -116,6 +116,7 @@ def test_cert_lsvi_ucbs_lemmas_at_its_own_margins_and_at_others():
                 assert_agrees(run, expected)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.optimised
 def test_the_certificate_fails_at_the_theorems_own_constants_unless_stages_cap_the_values():
     chain = envs.from_arrays([[[1.0]]], [[[1.0]]], [[1.0]], horizon=3)

@@ -11,7 +11,7 @@ import jaxlinrl as jl
 ROOT = Path(jl.__file__).parent
 SWEEPS = {"sweeps", "sweeps.execution", "sweeps.storage", "sweeps.spec"}
 BELOW_TOOLS = {"config", "report", "analysis", "backends", "simulation", "agents", "envs"}
-BELOW_TOOLS |= {"kernels", "regressions", "searching", *SWEEPS}
+BELOW_TOOLS |= {"kernels", "regressions", "searching", "lemmas", *SWEEPS}
 MAY_IMPORT = {
     "cli": BELOW_TOOLS | {"experiments", "explanation", "benchmark", "testing"},
     "explanation": BELOW_TOOLS,
@@ -19,7 +19,8 @@ MAY_IMPORT = {
     "benchmark": BELOW_TOOLS,
     "testing": BELOW_TOOLS,
     "searching": {"config", "analysis", "report", "envs", "agents", *SWEEPS},
-    "config": {"envs", "agents", *SWEEPS},
+    "config": {"envs", "agents", "lemmas", *SWEEPS},
+    "lemmas": {"simulation", "agents.protocol"},
     "sweeps": {"backends", "agents", *SWEEPS},
     "sweeps.execution": {"sweeps.spec", "backends"},
     "sweeps.storage": {"sweeps.spec"},
@@ -34,7 +35,7 @@ MAY_IMPORT = {
     "kernels": set(),
     "_base": set(),
 }
-MODULES = [path for path in ROOT.rglob("*.py") if path.parent != ROOT or path.stem == "testing"]
+MODULES = [path for path in ROOT.rglob("*.py") if path.parent != ROOT or path.stem in MAY_IMPORT]
 
 
 def imported_names(path):

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import backward, put, take, when
 from jaxlinrl._base.numerics import as_real, at_least, first_max, real
+from jaxlinrl._base.types import Index
 from jaxlinrl.kernels.optimism.algebra import apply, candidate, direction, norm, product
 from jaxlinrl.kernels.optimism.program import FAR, PlanningProgram, scattered
 
@@ -59,32 +60,42 @@ def _blank(program: PlanningProgram, count: int) -> _Candidates:
 
 
 def _draw(
-    program: PlanningProgram, bonuses: Array, centre: Array, number: Array, count: int
+    program: PlanningProgram, bonuses: Array, centre: Array, number: Array, fresh: Array, count: int
 ) -> _Candidates:
-    """New tables, by value iteration about the offsets `centre` `[H, d]` with scattered bonuses.
+    """New tables, by value iteration about the best offsets so far, `centre` `[H, d]`.
 
-    A bonus |φᵀξ| raises every action that ±ξ could, so a table may join actions that would each
-    need an offset of their own to be greedy. Each `number` gives other ξ.
+    Each candidate disturbs about half of the stages, or all if it is `fresh`, and keeps the others'
+    best offsets. There it weakens the offset, whose actions can then be overturned, and adds φᵀξ or
+    |φᵀξ| for a scattered ξ. The second raises every action that ±ξ could, so a table may join
+    actions that would each need an offset of their own to be greedy. Each `number` gives other ξ.
     """
     horizon, rows, dim = program.coefficients.shape
-    sizes = as_real(_MOST_BONUS * np.sqrt(np.linspace(0, dim, count)))
     directions = scattered(1, dim, count + _WINDOWS)[0]
+    chances = np.random.RandomState(1).uniform(size=(4 + len(bonuses), count + _WINDOWS))
+
+    def window(table: Array, stage: Index) -> Array:
+        first = (number % _WINDOWS * horizon + stage) * _STRIDE % _WINDOWS
+        return lax.dynamic_slice_in_dim(table, first, count, 1)
 
     def step(before: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         stage = before + 1
         radius, offset = take((program.radii, centre), stage)
-        window = (number % _WINDOWS * horizon + stage) * _STRIDE % _WINDOWS
-        offsets = radius * sizes[None] * lax.dynamic_slice_in_dim(directions, window, count, 1)
-        weights = program.fit(stage, carry[0]) + product(program.roots, stage, offset)[:, None]
-        shifts = product(program.features, stage, product(program.roots, stage, offsets))
-        q = product(program.features, stage, weights) + jnp.abs(shifts)
+        spared, size, weakened, signed = window(as_real(chances[:4]), stage)
+        moved = fresh | (spared < 0.5)
+        lengths = jnp.where(moved, _MOST_BONUS * dim**0.5 * radius * size, 0)
+        offsets = product(program.roots, stage, lengths[None] * window(directions, stage))
+        own = product(program.roots, stage, offset)[:, None] * jnp.where(moved, weakened, 1)[None]
+        shifts = product(program.features, stage, offsets)
+        q = product(program.features, stage, program.fit(stage, carry[0]) + own)
+        q += jnp.where((signed < 0.5)[None], shifts, jnp.abs(shifts))
         values, actions = first_max(q.reshape(rows - 1, -1, count), 1)
         return values, put(carry[1], actions, stage)
 
     blank = _blank(program, count)
     end = jnp.zeros((rows - 1, count), real()), blank.actions
     values, actions = backward(horizon - 1, step, end)
-    q = kept(apply(program.first, program.fit(jnp.int32(0), values)) + bonuses[:, None])
+    hopes = bonuses[:, None] + bonuses.max() * window(as_real(chances[4:]), 0)
+    q = kept(apply(program.first, program.fit(jnp.int32(0), values)) + hopes)
     return blank._replace(actions=actions, first=first_max(q)[1])
 
 
@@ -110,26 +121,32 @@ def _winner(candidates: _Candidates) -> _Candidates:
     return candidate(candidates, jnp.where(tied, candidates.first, len(candidates.q)).argmin())
 
 
+def candidate_count(starts: int, horizon: int) -> int:
+    """N, which grows with H, as more at once find more than further steps do."""
+    return starts * min(horizon, 4) if horizon > 2 else starts
+
+
 def search_freely(
     program: PlanningProgram, bonuses: Array, episode: Array, starts: int, steps: int
 ) -> tuple[Array, Array]:
     """The best offsets `[H, d]` that were found, and the first actions' values `[A]` under them.
 
     The first stage's offset has a closed form, worth `bonuses` `[A]`, and is left at 0. The search
-    ends early once an eighth of its `steps` in a row, and at least two, have found nothing better.
+    takes up to twice `steps`, and ends once a few in a row have found nothing better: three or four
+    at the default effort.
 
     The tables change with `episode`. An optimum that is missed is not played, and so stays the
     optimum: the same tables would miss it again and again.
     """
-    program, patience = program._replace(radii=put(program.radii, 0, 0)), max(steps // 8, 2)
-    radii = program.radii[:, None]
+    program, horizon = program._replace(radii=put(program.radii, 0, 0)), len(program.radii)
+    radii, patience = program.radii[:, None], min(horizon, 3) + steps // 16
+    count = candidate_count(starts, horizon)
 
     def step(carry: _Carry) -> _Carry:
         candidates, best, taken, idle = carry
 
         def renew(old: _Candidates) -> _Candidates:
-            # Halfway to the best offsets, their actions are favoured but can still be overturned.
-            drawn = _draw(program, bonuses, radii * best.units / 2, episode + taken, starts)
+            drawn = _draw(program, bonuses, radii * best.units, episode + taken, taken == 0, count)
             renewed = lambda a, b: jnp.where(jnp.broadcast_to(old.settled, a.shape), a, b)  # noqa: E731
             return _Candidates(*map(renewed, drawn, old))
 
@@ -139,7 +156,7 @@ def search_freely(
         best = when(better, lambda _: _winner(new), best)
         return new, best, taken + 1, jnp.where(better, 0, idle + 1)
 
-    blank, zero = _blank(program, starts), jnp.int32(0)
+    blank, zero = _blank(program, count), jnp.int32(0)
     start = blank, candidate(blank, zero), zero, zero
-    best = lax.while_loop(lambda now: (now[2] < steps) & (now[3] < patience), step, start)[1]
+    best = lax.while_loop(lambda now: (now[2] < 2 * steps) & (now[3] < patience), step, start)[1]
     return radii * best.units, best.q

@@ -14,7 +14,7 @@ from jaxlinrl._base.numerics import as_real, cast_floats, first_max, is_traced, 
 from jaxlinrl._base.types import Shape
 from jaxlinrl.kernels.optimism.algebra import apply, candidate, direction, norm, product
 from jaxlinrl.kernels.optimism.bounded_search import group_count, search_within_bounds
-from jaxlinrl.kernels.optimism.free_search import search_freely
+from jaxlinrl.kernels.optimism.free_search import candidate_count, search_freely
 from jaxlinrl.kernels.optimism.program import OptimisticPlan, PlanningProgram
 from jaxlinrl.kernels.ridge import RidgeFit
 
@@ -32,7 +32,8 @@ def solved_program(
     count = max(starts // 2, 1) if horizon > 1 else min(starts, len(program.first))
     if starts > STARTS:  # a search holds about eight copies of each candidate's arrays
         dilation = bounded * (horizon * dim) ** 2 // group_count(horizon, dim)
-        numbers = 8 * count * (program.features.shape[1] + 4 * horizon * dim + dilation)
+        many = candidate_count(starts, horizon) if horizon > 1 else count
+        numbers = 8 * (many * (program.features.shape[1] + 4 * horizon * dim) + count * dilation)
         check_model_size(f"ELEANOR's search from {starts:,} starts", numbers, "Use fewer starts")
     whitened = product(program.roots, 0, program.first.T, True)
     bonuses = program.radii[0] * norm(whitened)[0]
@@ -86,8 +87,9 @@ def optimistic_plan(
         radii: `[H]`, or one for all stages. They must not be negative.
         ball: B_t's bounds on ‖θ̄_t‖, `[H]` or one for all stages, or None for none.
         box: D, B_t's bound on every |φᵀθ̄_t|, or None for none.
-        starts: How many starting points to try at once. Static under `jit`, as is `steps`.
-        steps: How many steps to take from each, at most. A search that stops gaining ends early.
+        starts: How many starting points to try at once: three times that at H = 3, and four times
+            beyond. Static under `jit`, as is `steps`.
+        steps: Half of the most steps from each. A search that stops gaining ends early.
 
     Returns:
         An `OptimisticPlan`. It may miss the optimum, but if it is called feasible, it is.

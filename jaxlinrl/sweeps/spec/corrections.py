@@ -21,8 +21,6 @@ def release_of(record: Record) -> str:
 
 def _errors(release: str, agent: Record, model: Record, live: object) -> Iterator[str]:
     """What a release did wrong in the runs of one setting. `live` is its agent, if at hand."""
-    if release == "0.1" and agent["type"] == "Eleanor" and model["sizes"]["horizon"] > 1:
-        yield "planned ELEANOR with a weaker solver"
     by_theorem = agent["type"] in ("Eleanor", "LinUCB") and agent["parameters"]["theory_scale"]
     if release == "0.1" and by_theorem:
         yield "counted the noise twice in the theorem's radius"
@@ -31,6 +29,8 @@ def _errors(release: str, agent: Record, model: Record, live: object) -> Iterato
         names = {agent["type"], model["type"]}
         names |= {cls.__name__ for cls in held if cls in agents.BUILT_IN.values()}
         yield from (error for name, error in _CORRECTED_IN_0_3.items() if name in names)
+        if names & {"Eleanor", "Balancing"} and model["sizes"]["horizon"] > 1:
+            yield "planned ELEANOR with a weaker solver"
         if hasattr(live, "absorb") and not stands_for(live, "absorb", "update"):
             yield "passed over a subclass's own update in some episodes"
 
