@@ -1,7 +1,7 @@
 """An inequality of your own
 
 Here is an optimistic agent whose bonus is c times a width. Does its regret stay within twice the
-sum of the bonuses that it met, as the usual proof has it?
+sum of the bonuses that it met, as the usual proof has it? Only where c is large.
 """
 
 import dataclasses

@@ -74,6 +74,14 @@ def test_own_arrays(example):
 
 
 @pytest.mark.slow
+def test_own_inequality(example):
+    checked = example("own_inequality", seeds=16, episodes=500)
+    least, _, most = checked["broken"].sel(inequality="regret_within_bonuses", zeta=0).mean("seed")
+    assert least > 0.5
+    assert most == 0
+
+
+@pytest.mark.slow
 def test_own_jit(example):
     regret = example("own_jit", seeds=2, episodes=200)
     assert regret.shape == (4, 10, 2)

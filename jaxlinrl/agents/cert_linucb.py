@@ -8,10 +8,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.numerics import as_real
-from jaxlinrl.agents.on_regression import linear_q
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.kernels.elimination import Decision, eliminate, retrace
 from jaxlinrl.regressions import Estimates, Policy, Regression
+from jaxlinrl.regressions.plans import linear_q
 
 
 class CertLinUCB(NamedTuple):

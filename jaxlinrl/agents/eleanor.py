@@ -12,12 +12,13 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
-from jaxlinrl.agents.on_regression import acting_on, linear_q
+from jaxlinrl.agents.on_regression import acting_on
 from jaxlinrl.agents.protocol import Episode, Problem
 from jaxlinrl.agents.radius import EllipsoidAgent, State
 from jaxlinrl.kernels import OptimisticPlan
 from jaxlinrl.kernels.optimism.second_opinion import EVERY, ReviewedPlan, reviewed
 from jaxlinrl.kernels.optimism.solver import MOST_EFFORT, STARTS, STEPS
+from jaxlinrl.regressions.plans import linear_q
 
 
 @register_apart

@@ -12,11 +12,12 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
-from jaxlinrl.agents.on_regression import acting_on, linear_q
+from jaxlinrl.agents.on_regression import acting_on
 from jaxlinrl.agents.protocol import Problem
 from jaxlinrl.agents.randomized_lsvi import DrawingAgent
 from jaxlinrl.kernels.draws import normals
 from jaxlinrl.regressions import Regression
+from jaxlinrl.regressions.plans import linear_q
 from jaxlinrl.regressions.regression import check_draws
 
 

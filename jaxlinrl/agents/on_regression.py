@@ -10,12 +10,6 @@ from jaxlinrl.regressions import Design, Policy, Regression, Rule, regression
 from jaxlinrl.regressions.rules import Decided, same_rule
 
 
-def linear_q(problem: Problem, weights: Array) -> Array | None:
-    """`[H, S, A]`, φᵀw for weights `[H, d]`; or None without a table."""
-    stages = jnp.arange(problem.horizon, dtype=jnp.int32)
-    return jax.vmap(problem.predict)(stages, weights).mT if problem.tabular else None
-
-
 def acting_on(
     problem: Problem, samples: Regression, weights: Array, q: Array | None
 ) -> dict[str, Array]:

@@ -13,9 +13,10 @@ from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import first_max
 from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
-from jaxlinrl.agents.on_regression import acting_on, linear_q
+from jaxlinrl.agents.on_regression import acting_on
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Design, Regression, regression
+from jaxlinrl.regressions.plans import linear_q
 
 
 @dataclasses.dataclass(frozen=True)

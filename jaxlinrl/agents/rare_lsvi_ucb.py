@@ -11,10 +11,10 @@ from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl._base.parameters import Nominal, parameter
 from jaxlinrl._base.types import Index, Key
-from jaxlinrl.agents.on_regression import linear_q
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Choice, Design, Optimistic, Policy
 from jaxlinrl.regressions.grams import of_roots
+from jaxlinrl.regressions.plans import linear_q
 from jaxlinrl.regressions.switching import Growth
 
 

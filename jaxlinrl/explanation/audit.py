@@ -19,7 +19,7 @@ from jaxlinrl.envs.planning import action_gaps, solve
 from jaxlinrl.envs.transitions import Transitions
 
 
-class Truth(NamedTuple):
+class Untold(NamedTuple):
     """What the audited agent is not told."""
 
     transitions: Transitions
@@ -53,7 +53,7 @@ class Audited(Generic[State, Plan]):
     """The agent `inner`, with probes that say where it loses and what it is unsure of."""
 
     inner: Agent[State, Plan]
-    truth: Truth
+    truth: Untold
 
     @property
     def uses_start(self) -> bool:
@@ -133,6 +133,6 @@ class AuditedInBlocks(Audited[State, Plan]):
 def audited(agent: Agent[State, Plan], mdp: MDP) -> Agent[Ledger[State], Plan]:
     """The agent, with the truth about a model that is in the working precision."""
     q, v, _ = solve(mdp)
-    truth = Truth(mdp.transitions, mdp.initial.mean(0), v[0], action_gaps(q, v))
+    truth = Untold(mdp.transitions, mdp.initial.mean(0), v[0], action_gaps(q, v))
     kind = AuditedInBlocks if hasattr(agent, "absorb") else Audited
     return cast(Agent[Ledger[State], Plan], kind(agent, truth))

@@ -48,8 +48,8 @@ def breach(
         match = given.match(solved, last, points)
         carry = engine.advance(match, carry, number - 1, True, watch, how)
         assert match.checks is not None
-        moment = match.next_moment(carry)
-        return carry, (*match.checks.slacks(moment, carry.tally.accounts), *moment.episode[1:])
+        scene = match.next_scene(carry)
+        return carry, (*match.checks.slacks(scene, carry.tally.accounts), *scene.episode[1:])
 
     solved, carry = jax.jit(lambda x: engine.start(x, last, points, False, watch, how))(given)
     slacks, at_first = [], [np.zeros(0)]

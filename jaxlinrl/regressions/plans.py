@@ -141,3 +141,9 @@ class OnDemand(Policy[Decided]):
     def decide(self, problem: Problem, stage: Index, s: PyTree) -> Decided:
         context = Context.of(problem, self.design, self.episodes)
         return self.rule(estimates_of(context, stage, self.fits.read(context, stage, None, s)))
+
+
+def linear_q(problem: Problem, weights: Array) -> Array | None:
+    """`[H, S, A]`, φᵀw for weights `[H, d]`; or None without a table."""
+    stages = jnp.arange(problem.horizon, dtype=jnp.int32)
+    return jax.vmap(problem.predict)(stages, weights).mT if problem.tabular else None

@@ -18,7 +18,7 @@ _VARIABLES = (
 )
 
 
-class Trial(NamedTuple):
+class Checked(NamedTuple):
     """One inequality in the runs of one agent, at one ζ, that are ok."""
 
     labels: dict[str, Any]
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     """The variables of `verify`, and `seed`, each `[N]`."""
 
 
-def trials(data: xr.Dataset) -> Iterator[Trial]:
+def each_checked(data: xr.Dataset) -> Iterator[Checked]:
     """Each model's and inequality's, for every agent and ζ."""
     if "inequality" not in admitted(data).coords:
         raise InputError("These results check no inequality: pass those that verify returns.")
@@ -40,7 +40,7 @@ def trials(data: xr.Dataset) -> Iterator[Trial]:
             faults, seeds = reasons.recorded(own), slices.axis(own, "seed")
             for cell in slices.cells(own, faults, *(own[each] for each in _VARIABLES)):
                 columns = zip((*_VARIABLES, "seed"), (*cell.values[1:], seeds), strict=True)
-                yield Trial(
+                yield Checked(
                     model | {"inequality": str(name)} | cell.counts(),
                     reasons.counted(cell.values[0][cell.exists & ~cell.ok], faults),
                     {each: values[cell.ok].astype(float) for each, values in columns},
@@ -52,8 +52,8 @@ def _median(values: np.ndarray) -> float:
     return float(np.median(known)) if len(known) else np.nan
 
 
-def _row(trial: Trial, level: float) -> dict[str, object]:
-    values = trial.values
+def _row(checked: Checked, level: float) -> dict[str, object]:
+    values = checked.values
     broken = np.flatnonzero(values["broken"])
     estimate, allowed = share(len(broken), len(values["seed"]), level), _median(values["allowed"])
     verdict = "within δ" if estimate.value <= allowed else "undecided"
@@ -64,7 +64,7 @@ def _row(trial: Trial, level: float) -> dict[str, object]:
     first = {"seed": "seed", "episode": "first_episode", "stage": "first_stage"}
     where = {name: values[each][broken[0]] if len(broken) else -1 for name, each in first.items()}
     return {
-        **trial.labels,
+        **checked.labels,
         **estimate.columns("broken"),
         "allowed": allowed,
         "verdict": verdict,
@@ -72,7 +72,7 @@ def _row(trial: Trial, level: float) -> dict[str, object]:
         "mean_slack": _median(values["mean_slack"]),
         "tightness": np.fmax.reduce(values["tightness"], initial=np.nan),
         **{name: value if value >= 0 else np.nan for name, value in where.items()},
-        "why_not_ok": trial.why_not_ok,
+        "why_not_ok": checked.why_not_ok,
     }
 
 
@@ -105,7 +105,7 @@ def breaks(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
         1  linucb(beta=1)     0.0    holds      NaN
     """
     check_level(level)
-    return pd.DataFrame(_row(trial, level) for trial in trials(data))
+    return pd.DataFrame(_row(checked, level) for checked in each_checked(data))
 
 
 def share_in_words(row: Mapping[str, float]) -> str:

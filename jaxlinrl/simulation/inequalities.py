@@ -18,7 +18,7 @@ from jaxlinrl.agents.protocol import Agent, Problem
 from jaxlinrl.envs import truth
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.planning import reachable, solve
-from jaxlinrl.simulation.step import Known, Moment, Shown, Step, table_of
+from jaxlinrl.simulation.step import Known, Scene, Shown, Step, table_of
 
 Inequality = Callable[[Step], ArrayLike]
 """A function from a step to its slack, of any shape. An entry below 0 is a break."""
@@ -169,34 +169,34 @@ class Checks:
     """The agent's internals that they read."""
 
     def _steps(
-        self, moment: Moment, known: Known, accounts: tuple[Account, ...] | None
+        self, scene: Scene, known: Known, accounts: tuple[Account, ...] | None
     ) -> list[tuple[Array, Step]]:
-        shown, pairs = Shown(moment), []
+        shown, pairs = Shown(scene), []
         for place, (name, inequality) in enumerate(self.inequalities):
-            step = Step(moment, shown, known, None if accounts is None else accounts[place].totals)
+            step = Step(scene, shown, known, None if accounts is None else accounts[place].totals)
             pairs.append((_slack(name, inequality, step), step))
         return pairs
 
-    def reads(self, moment: Moment) -> list[tuple[str, ...]]:
+    def reads(self, scene: Scene) -> list[tuple[str, ...]]:
         """The names of the facts, and of the internals, that they read. It is only to be traced."""
         names = []
 
         def known(name: str) -> PyTree:
             names.append(name)
-            return facts(moment.model, [name])[name]
+            return facts(scene.model, [name])[name]
 
-        (_, step), *_ = self._steps(moment, known, None)
+        (_, step), *_ = self._steps(scene, known, None)
         return [tuple(sorted(each)) for each in ({*names}, step.agent.read)]
 
-    def slacks(self, moment: Moment, accounts: tuple[Account, ...]) -> list[Array]:
+    def slacks(self, scene: Scene, accounts: tuple[Account, ...]) -> list[Array]:
         """Each inequality's whole slack."""
-        return pruned(lambda: [x for x, _ in self._steps(moment, self.known.__getitem__, accounts)])
+        return pruned(lambda: [x for x, _ in self._steps(scene, self.known.__getitem__, accounts)])
 
-    def opened(self, moment: Callable[[], Moment]) -> tuple[Account, ...]:
-        """The accounts before any episode. `moment` is traced only for its shapes."""
+    def opened(self, scene: Callable[[], Scene]) -> tuple[Account, ...]:
+        """The accounts before any episode. `scene` is traced only for its shapes."""
 
         def shapes() -> list[tuple[Array, tuple[Sum, ...]]]:
-            steps = self._steps(now := moment(), self.known.__getitem__, None)
+            steps = self._steps(now := scene(), self.known.__getitem__, None)
             return [(_by_stage(x, now.problem.horizon), tuple(step._totals)) for x, step in steps]
 
         def account(stages: Array, totals: tuple[Sum, ...]) -> Account:
@@ -207,13 +207,13 @@ class Checks:
 
         return tuple(account(*each) for each in jax.eval_shape(shapes))
 
-    def after(self, moment: Moment, accounts: tuple[Account, ...]) -> tuple[Account, ...]:
+    def after(self, scene: Scene, accounts: tuple[Account, ...]) -> tuple[Account, ...]:
         """The accounts with one more episode."""
 
         def booked() -> tuple[Account, ...]:
-            steps = self._steps(moment, self.known.__getitem__, accounts)
+            steps = self._steps(scene, self.known.__getitem__, accounts)
             return tuple(
-                account.after(step.number, _by_stage(slack, moment.problem.horizon), step)
+                account.after(step.number, _by_stage(slack, scene.problem.horizon), step)
                 for account, (slack, step) in zip(accounts, steps, strict=True)
             )
 

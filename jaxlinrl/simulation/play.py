@@ -20,7 +20,7 @@ from jaxlinrl.agents import protocol
 from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional, stands_for
 from jaxlinrl.simulation.inequalities import Checks
 from jaxlinrl.simulation.judging import Judged
-from jaxlinrl.simulation.step import Moment
+from jaxlinrl.simulation.step import Scene
 from jaxlinrl.simulation.tally import NEVER, Outcome, Tally
 from jaxlinrl.simulation.world import Noise, Policy, Sampler, World
 
@@ -131,22 +131,22 @@ class Match(NamedTuple, Generic[State, Plan]):
     def next_noise(self, played: Array) -> Noise:
         return take(self.noise_after(played, 1), 0)
 
-    def moment(self, carry: Carry[State], noise: Noise) -> tuple[Tally, Moment]:
+    def scene(self, carry: Carry[State], noise: Noise) -> tuple[Tally, Scene]:
         """Plan and play."""
         plan = self.plan(carry.state, noise.number, noise.start)
         tally, (episode, regret, *_) = self.booked(carry.tally, plan, noise, None)
         fixed, table = (self.agent, self.problem, self.world.mdp), lambda: self.table(plan)
-        return tally, Moment(*fixed, carry.state, plan, episode, regret, table)
+        return tally, Scene(*fixed, carry.state, plan, episode, regret, table)
 
-    def next_moment(self, carry: Carry[State]) -> Moment:
-        return self.moment(carry, self.next_noise(carry.tally.played))[1]
+    def next_scene(self, carry: Carry[State]) -> Scene:
+        return self.scene(carry, self.next_noise(carry.tally.played))[1]
 
     def episode(self, carry: Carry[State], noise: Noise) -> Carry[State]:
         """Plan, play, check and learn."""
-        tally, moment = self.moment(carry, noise)
+        tally, scene = self.scene(carry, noise)
         if self.checks is not None:
-            tally = tally._replace(accounts=self.checks.after(moment, tally.accounts))
-        return self.learn(carry.state, tally, moment.plan, moment.episode)
+            tally = tally._replace(accounts=self.checks.after(scene, tally.accounts))
+        return self.learn(carry.state, tally, scene.plan, scene.episode)
 
 
 _Step = Callable[[Carry], Carry]

@@ -133,14 +133,14 @@ def _agent_program(
 ) -> object:
     """One episode by each method that a run may call, and the judging of it."""
     match, first = run.at_start(episodes, agent, cast_floats(model), checked)
-    tally, moment = match.moment(first, match.next_noise(jnp.int32(0)))
-    plan, episode = moment.plan, moment.episode
+    tally, scene = match.scene(first, match.next_noise(jnp.int32(0)))
+    plan, episode = scene.plan, scene.episode
     after = match.learn(first.state, tally, plan, episode)
     seen: list[object] = [after, probes.look(match, after, watched) if watched else None]
     for name in "healthy", "diagnostics":
         seen.append(optional(agent, name)(match.problem, after.state))
     if match.checks is not None:
-        accounts = match.checks.after(moment, tally.accounts)
+        accounts = match.checks.after(scene, tally.accounts)
         seen += [accounts, match.checks.results(accounts, agent, match.problem)]
     if run.has_events(agent, model):
         keeps = one_keeps(agent, match.problem, first.state, plan, episode)

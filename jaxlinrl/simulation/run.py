@@ -160,7 +160,7 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
     carry = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
     if match.checks is not None:
-        accounts = match.checks.opened(functools.partial(match.next_moment, carry))
+        accounts = match.checks.opened(functools.partial(match.next_scene, carry))
         carry = carry._replace(tally=tally._replace(accounts=accounts))
     if not watch.probes:
         return carry
@@ -175,7 +175,7 @@ def checker(
     names: list[tuple[str, ...]] = []
 
     def read(match: Match, carry: Carry) -> None:
-        names.extend(Checks(inequalities, {}).reads(match.next_moment(carry)))
+        names.extend(Checks(inequalities, {}).reads(match.next_scene(carry)))
 
     rehearse(read, agent, mdp, episodes)
     return lambda model: Checks(inequalities, facts(model, names[0]), names[1])

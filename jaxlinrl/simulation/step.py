@@ -22,7 +22,7 @@ Known = Callable[[str], PyTree]
 """Gives what depends on the model alone, by name: `optimal`, `reachable`, or a part of `Truth`."""
 
 
-class Moment(NamedTuple):
+class Scene(NamedTuple):
     """An episode that has been played, and not yet learnt from."""
 
     agent: Agent
@@ -38,8 +38,8 @@ class Moment(NamedTuple):
 class Shown(Mapping[str, Array]):
     """An agent's internals and estimate, which say what there is when a name is missing."""
 
-    def __init__(self, moment: Moment) -> None:
-        agent, problem, _, state, plan, episode, *_ = moment
+    def __init__(self, scene: Scene) -> None:
+        agent, problem, _, state, plan, episode, *_ = scene
         estimate = optional(agent, "estimate")(problem, plan, take(episode.states, 0))
         self._arrays = {} if estimate is None else {"estimate": as_real(estimate)}
         self._arrays |= optional(agent, "internals")(problem, state, plan)
@@ -134,23 +134,23 @@ class Step:
     """
 
     def __init__(
-        self, moment: Moment, agent: Shown, known: Known, totals: tuple[Sum, ...] | None
+        self, scene: Scene, agent: Shown, known: Known, totals: tuple[Sum, ...] | None
     ) -> None:
         self.number, self.episode, self.regret = (
-            moment.episode.number,
-            moment.episode,
-            moment.regret,
+            scene.episode.number,
+            scene.episode,
+            scene.regret,
         )
-        self.model, self.agent, self.algorithm = moment.model, agent, moment.agent
-        self.state, self.plan = moment.state, moment.plan
-        self._moment, self._known, self._before = moment, known, totals
+        self.model, self.agent, self.algorithm = scene.model, agent, scene.agent
+        self.state, self.plan = scene.state, scene.plan
+        self._scene, self._known, self._before = scene, known, totals
         self._totals: list[Sum] = []
         self._ratios: list[Array] = []
 
     @property
     def features(self) -> Array:
         """`[H, d]`, φ of each state and action that the episode met."""
-        problem = self._moment.problem
+        problem = self._scene.problem
         return each_stage(problem.horizon, lambda stage: problem.sample(self.episode, stage)[0])
 
     @property
@@ -172,7 +172,7 @@ class Step:
     def policy(self) -> Array:
         """`[H, S]` int32, the episode's actions in every stage and state."""
         table_of(self.model, "step.policy")
-        return self._moment.actions()
+        return self._scene.actions()
 
     @property
     def played(self) -> PolicyValues:

@@ -88,6 +88,7 @@ def replay(agent, mdp, episodes=200, seed=0):
         CertLSVIUCB(gamma=0.05),
         CertLSVIUCB(gamma=0.05, certify=False),
         CertLSVIUCB(gamma=0.05, rounding=False),
+        CertLSVIUCB(gamma=0.05, value_margin=0.7, action_margin=0.4, stage_cap=True),
         CertLSVIUCB.theory(dim=3, horizon=3),
         LSVIUCB(),
         LSVIUCB(beta=0, ridge=0.1),

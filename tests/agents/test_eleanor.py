@@ -35,7 +35,8 @@ class Recording(Eleanor):
         return super().plan(problem, state[0], start, key)
 
     def update(self, problem, state, plan, episode):
-        plans = jax.tree.map(lambda old, new: old.at[episode.number - 1].set(new), state[1], plan)
+        latest = jl.kernels.OptimisticPlan(plan.weights, plan.value, plan.feasible)
+        plans = jax.tree.map(lambda old, new: old.at[episode.number - 1].set(new), state[1], latest)
         return super().update(problem, state[0], plan, episode), plans
 
     def diagnostics(self, problem, state):

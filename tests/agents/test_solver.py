@@ -43,7 +43,7 @@ def test_along_real_runs_98_percent_of_plans_gain_99_percent_of_enumerations_opt
 
 
 def test_the_measurement_can_tell_a_weak_solver():
-    assert score("none", problems=40, seed=1, horizons=(3,), starts=1, steps=1).reached < 30
+    assert score("none", problems=40, seed=1, horizons=(2,), starts=1, steps=1).reached < 30
 
 
 @pytest.mark.slow

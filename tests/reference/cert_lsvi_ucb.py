@@ -54,9 +54,19 @@ def cert_linucb(phi, w, inverse, gamma, limit, horizon, certify, margins=(3, 4),
 
 
 class CertLSVIUCB:
-    def __init__(self, features, gamma, ridge, delta, certify, rounding, **changes):
-        self.margins = changes.get("value_margin", 3), changes.get("action_margin", 4)
-        self.stage_cap = changes.get("stage_cap", False)
+    def __init__(
+        self,
+        features,
+        gamma,
+        ridge,
+        delta,
+        certify,
+        rounding,
+        value_margin=3,
+        action_margin=4,
+        stage_cap=False,
+    ):
+        self.margins, self.stage_cap = (value_margin, action_margin), stage_cap
         self.phi = features
         self.H, self.S, _, self.d = features.shape
         self.ridge, self.certify, self.rounding = ridge, certify, rounding

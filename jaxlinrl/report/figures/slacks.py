@@ -7,7 +7,7 @@ import xarray as xr
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl.report import slices
-from jaxlinrl.report.breaking import Trial, trials
+from jaxlinrl.report.breaking import Checked, each_checked
 from jaxlinrl.report.figures.drawing import panels
 from jaxlinrl.report.figures.lines import legend_below
 from jaxlinrl.report.figures.style import (
@@ -29,15 +29,15 @@ _POINTS = 400
 _GUIDE = Style(color="0.35", linewidth=0.8)
 
 
-def _label(trial: Trial, zetas: bool) -> str:
-    labels = trial.labels
+def _label(checked: Checked, zetas: bool) -> str:
+    labels = checked.labels
     words = [labels[name] for name in ("model", "agent") if name in labels]
     words += [f"ζ = {labels['zeta']:g}"] * zetas
     return with_symbols(", ".join(words)) + left_out(labels["not_ok"], labels["runs"])
 
 
-def _draw(trial: Trial, when: "Axes", how: "Axes", last: int, style: Style) -> None:
-    values = trial.values
+def _draw(checked: Checked, when: "Axes", how: "Axes", last: int, style: Style) -> None:
+    values = checked.values
     if not len(values["seed"]):
         return
     firsts = np.sort(values["first_episode"][values["broken"] > 0])
@@ -75,29 +75,28 @@ def breaks_figure(data: xr.Dataset) -> "Figure":
             f"{lines:,} lines are too many for one panel, which takes {MOST_LINES}: select some "
             "agents or values of zeta, as in data.sel(zeta=[0])."
         )
-    by_name: dict[str, list[Trial]] = {}
-    for trial in trials(data):
-        by_name.setdefault(trial.labels["inequality"], []).append(trial)
+    by_name: dict[str, list[Checked]] = {}
+    for checked in each_checked(data):
+        by_name.setdefault(checked.labels["inequality"], []).append(checked)
     columns, last = min(len(by_name), MOST_COLUMNS), int(slices.axis(data, "episode").max())
     figure, axes = panels(2 * columns * -(-len(by_name) // columns), columns, (3.2, 2.3))
     pairs = np.array(axes).reshape(-1, 2, columns).swapaxes(1, 2).reshape(-1, 2)
     for (name, own), (when, how) in zip(by_name.items(), pairs, strict=False):
-        for index, trial in enumerate(own):
-            _draw(trial, when, how, last, line_style(index))
-        for delta in np.unique(np.concatenate([x.values["allowed"] for x in own]).round(6)):
+        for index, checked in enumerate(own):
+            _draw(checked, when, how, last, line_style(index))
+        deltas = np.unique(np.concatenate([x.values["allowed"] for x in own]).round(6))
+        for delta in deltas:
             when.axhline(delta, **_GUIDE)
-            when.annotate(
-                f"δ = {delta:.3g}", (1, delta), (3, 3), textcoords="offset points", size=8
-            )
         how.axvline(0, **_GUIDE)
-        add_fonts(when.set_title(plain(name, 36), size=10))
+        allowed = " to ".join(f"{x:.3g}" for x in np.unique([*deltas[:1], *deltas[-1:]]))
+        add_fonts(when.set_title(plain(name, 36) + f"\nδ = {allowed}" * bool(allowed), size=10))
         when.set(xscale="log", xlim=(1, max(last, 2)), ylim=(-0.03, 1.03))
         how.set(ylim=(-0.03, 1.03))
         finish(when, "episode", "share of runs broken", legend=False)
         finish(how, "least slack", "share of runs", legend=False)
     for spare in pairs[len(by_name) :].ravel():
         spare.remove()
-    labels = [plain(_label(trial, data["zeta"].size > 1)) for trial in own]
+    labels = [plain(_label(checked, data["zeta"].size > 1)) for checked in own]
     handles = [how.plot([], **line_style(index))[0] for index in range(len(own))]
     legend_below(figure, handles, labels)
     add_fonts(*figure.legends[0].get_texts())
