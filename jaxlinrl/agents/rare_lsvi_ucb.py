@@ -10,6 +10,7 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl._base.parameters import Nominal, parameter
+from jaxlinrl._base.pruning import pruned
 from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Choice, Design, Optimistic, Policy
@@ -137,6 +138,9 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
 
     def _planned(self, problem: Problem, growth: Growth, replans: Array) -> State:
         plan = growth.samples.value_iteration(problem, self._rule(problem))
-        shown = {"weights": growth.samples.weights(problem, plan)}
-        shown |= {"widths": growth.samples.widths(problem)} if problem.tabular else {}
-        return State(growth, plan, shown, growth.roots(problem), replans)
+
+        def kept() -> dict[str, Array]:
+            seen = growth.samples.shown(problem, plan)
+            return {name: seen[name] for name in ("weights", "widths") if name in seen}
+
+        return State(growth, plan, pruned(kept), growth.roots(problem), replans)
