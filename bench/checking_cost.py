@@ -12,11 +12,13 @@ import time
 import jax
 
 import jaxlinrl as jl
+from examples.own_inequality import Hopeful, regret_within_bonuses
 from jaxlinrl import agents, envs, lemmas
 from jaxlinrl.regressions import Policy, Regression
 from jaxlinrl.simulation.step import Step
+from jaxlinrl.sweeps.spec.settings import ModelEntry
 
-REPEATS = 3
+K, REPEATS = 10_000, 3
 
 
 @jax.tree_util.register_dataclass
@@ -47,31 +49,34 @@ LINEAR = [above, widths_sum, lemmas.optimism, lemmas.potential, lemmas.coverage]
 PHASED = [above, lemmas.phase_size, lemmas.value_error, lemmas.certificate]
 # The agent, the model, the seeds and the inequalities.
 CASES = {
+    "own": (Hopeful(), envs.RandomLinear(), 512, [regret_within_bonuses]),
     "LSVI-UCB": (agents.LSVIUCB(), envs.RandomLinear(), 512, LINEAR),
-    "LSVI-UCB, d = 32": (agents.LSVIUCB(), LARGER, 4, LINEAR),
-    "LinUCB": (agents.LinUCB(), envs.LinearBandit(), 512, [*LINEAR, lemmas.start_optimism]),
-    "Cert-LSVI-UCB": (Replanned(), envs.RandomLinear(), 128, PHASED),
-    "ELEANOR": (agents.Eleanor(), envs.RandomLinear(), 8, [lemmas.feasibility]),
+    "LSVI-UCB, d = 32": (agents.LSVIUCB(), LARGER, 2, LINEAR),
+    "LinUCB": (agents.LinUCB(), envs.LinearBandit(), 256, [*LINEAR, lemmas.start_optimism]),
+    "Cert-LSVI-UCB": (agents.CertLSVIUCB(), envs.RandomLinear(), 128, PHASED),
+    "ELEANOR": (agents.Eleanor(), envs.RandomLinear(), 4, [lemmas.feasibility]),
 }
 
 
-def seconds(agent: agents.Agent, model: envs.Family, seeds: int, inequality: object) -> float:
+def seconds(agent: agents.Agent, model: ModelEntry, seeds: int, inequality: object) -> float:
     """The least CPU time of a sweep that has been compiled."""
     times = []
     for _ in range(REPEATS + 1):
         began = time.process_time()
-        jl.sweep({"agent": agent}, model, seeds=seeds, inequalities=inequality)
+        jl.sweep({"agent": agent}, model, seeds=seeds, episodes=K, inequalities=inequality)
         times.append(time.process_time() - began)
     return min(times[1:])
 
 
 def main() -> None:
     for name in sys.argv[1:] or CASES:
-        *case, inequalities = CASES[name]
-        plain = seconds(*case, None)
-        print(f"{name}: {plain / case[2] / 2000 * 1e6:.3g} µs an episode", flush=True)
+        agent, model, seeds, inequalities = CASES[name]
+        replanned = Replanned() if isinstance(agent, agents.CertLSVIUCB) else agent
+        plain = seconds(replanned, model, seeds, None)
+        print(f"{name}: {plain / seeds / K * 1e6:.3g} µs an episode", flush=True)
         for each in inequalities:
-            print(f"  {each.__name__:15} {seconds(*case, each) / plain:.2f} times", flush=True)
+            ratio = seconds(agent, model, seeds, each) / plain
+            print(f"  {each.__name__:21} {ratio:.2f} times", flush=True)
 
 
 if __name__ == "__main__":

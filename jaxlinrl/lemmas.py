@@ -269,12 +269,8 @@ def feasibility(step: Step) -> Array:
         >>> jl.verify(agents, arms, jl.lemmas.feasibility, seeds=1, episodes=100)["broken"].item()
         False
     """
-    ball, box, true, features = (
-        step.agent["ball"],
-        step.agent["box"],
-        step.truth.weights,
-        step.features,
-    )
+    ball, box = step.agent["ball"], step.agent["box"]
+    true, features = step.truth.weights, step.features
     following = jax.vmap(jnp.take)(_later(step.truth.values), step.episode.states[1:])
     missed = features * ((features * true).sum(1) - step.episode.rewards - following)[:, None]
     pull = step.agent["ridge"] * true + (step.total(missed) - missed)  # Σ·(θ* − θ̂)

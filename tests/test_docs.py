@@ -58,7 +58,11 @@ def small_function(function):
 def small_command(command, arguments):
     """The last of a repeated flag counts. A command that names a file has that file's sizes."""
     has_file = arguments and not arguments[0].startswith("-")
-    if command not in ("sweep", "tune") or has_file or {"--at", "--dry-run"} & {*arguments}:
+    if (
+        command not in ("sweep", "tune", "verify")
+        or has_file
+        or {"--at", "--dry-run"} & {*arguments}
+    ):
         return arguments
     given, caps = dict(itertools.pairwise(arguments)), []
     for name in ["seeds", "episodes", *["budget"] * ("--tune" in given)]:

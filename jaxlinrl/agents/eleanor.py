@@ -159,16 +159,14 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
         return plan.value
 
     def update(self, problem: Problem, state: State, plan: ReviewedPlan, episode: Episode) -> State:
-        counts = jax.tree.map(
-            jnp.add, state[2:], (jnp.int32(~plan.feasible), jnp.int32(plan.short))
-        )
+        flaws = jnp.int32(~plan.feasible), jnp.int32(plan.short)
+        counts = jax.tree.map(jnp.add, state[2:], flaws)
         return State(state.samples.add(problem, episode), state.dims, *counts)
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
         played = state.samples.episodes
-        shares = as_real(jnp.array(state[2:])) / as_real(
-            jnp.maximum(jnp.stack([played, played // EVERY]), 1)
-        )
+        plans = jnp.maximum(jnp.stack([played, played // EVERY]), 1)
+        shares = as_real(jnp.array(state[2:])) / as_real(plans)
         return {"infeasible_share": shares[0], "shortfall_share": shares[1]}
 
     def internals(self, problem: Problem, state: State, plan: ReviewedPlan) -> dict[str, Array]:

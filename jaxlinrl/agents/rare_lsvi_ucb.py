@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,7 +11,6 @@ from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.loops import rarely, repeat, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl._base.parameters import Nominal, parameter
-from jaxlinrl._base.pruning import pruned
 from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Choice, Design, Optimistic, Policy
@@ -22,7 +22,7 @@ from jaxlinrl.regressions.switching import Growth
 class State(NamedTuple):
     growth: Growth  # every sample, and how far each det Λ has grown since the plan
     plan: Policy[Choice]
-    shown: dict[str, Array]  # its weights and widths
+    weights: Array  # its fits
     roots: Array  # and its Λ⁻¹, as a regression keeps them
     replans: Array
 
@@ -124,11 +124,15 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
         return {"replans": state.replans}
 
     def internals(self, problem: Problem, state: State, plan: Policy) -> dict[str, Array]:
-        seen = of_roots(state.roots) | {"radius": jnp.full(problem.horizon, as_real(self.beta))}
-        if (means := linear_q(problem, state.shown["weights"])) is None:
-            return seen | state.shown
-        q = jnp.minimum(means + self.beta * state.shown["widths"], problem.horizon)
-        return seen | state.shown | {"q": q, "values": q.max(2)}
+        radius = jnp.full(problem.horizon, as_real(self.beta))
+        seen = of_roots(state.roots) | {"weights": state.weights, "radius": radius}
+        if (means := linear_q(problem, state.weights)) is None:
+            return seen
+        # A feature lies within one block, so the blocks can share their columns.
+        columns = state.roots.reshape(problem.horizon, problem.dim, -1)
+        widths = jnp.linalg.norm(jax.vmap(lambda x: linear_q(problem, x), 2)(columns), axis=0)
+        q = jnp.minimum(means + self.beta * widths, problem.horizon)
+        return seen | {"widths": widths, "q": q, "values": q.max(2)}
 
     def healthy(self, problem: Problem, state: State) -> Array:
         return state.growth.samples.healthy(problem)
@@ -138,9 +142,6 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
 
     def _planned(self, problem: Problem, growth: Growth, replans: Array) -> State:
         plan = growth.samples.value_iteration(problem, self._rule(problem))
-
-        def kept() -> dict[str, Array]:
-            seen = growth.samples.shown(problem, plan)
-            return {name: seen[name] for name in ("weights", "widths") if name in seen}
-
-        return State(growth, plan, pruned(kept), growth.roots(problem), replans)
+        return State(
+            growth, plan, growth.samples.weights(problem, plan), growth.roots(problem), replans
+        )

@@ -15,11 +15,13 @@ _MOST_PRINTED = 400
 class Counterexample(Found):
     """What `search` gives with `breaks`. `str` of it has the verdict, and the model as code.
 
-    It is a `Found`. Its `model` has been shrunk, unless nothing broke, and `data` is that of
-    `verify` on fresh seeds. Its `scores` are each generation's median of arctan(−slack), with π
-    more for a break.
-
     Attributes:
+        model: The MDP, which has been shrunk unless nothing broke.
+        data: What `verify` gives for it on fresh seeds.
+        vector: `[size]`, the place of `original` in the space.
+        scores: `[generations]`, each generation's median of arctan(−slack), with π more for a
+            break.
+        agents: The one of `data`, as `agent`, with a number for each value that followed ζ.
         original: The model before it was shrunk: `space(vector, zeta)`.
         episodes: How many episodes `data` has, which is about as few as the break needs.
 

@@ -76,6 +76,17 @@ class PolicyValues(NamedTuple):
     Attributes:
         q: `[H, S, A]`, Q^π.
         v: `[H, S]`, V^π.
+
+    Examples:
+        No policy does better than the optimal one, and uniform play meets both arms:
+
+        >>> def below_optimal(step):
+        ...     return step.optimal.v - step.played.v
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> agents = {"uniform": jl.agents.Uniform()}
+        >>> checked = jl.verify(agents, arms, below_optimal, seeds=1, episodes=100)
+        >>> checked["slack"].item(), 0 < checked["mean_slack"].item() < 0.5
+        (0.0, True)
     """
 
     q: Array
@@ -104,14 +115,24 @@ class Truth:
         bellman_error: `[H]`, the most by which φᵀθ* misses that backup.
         reward_error: `[]`, the largest |r − φᵀθ|.
         transition_error: `[]`, the largest ½‖P − φᵀμ‖₁ before the last stage.
+
+    Examples:
+        Two arms share a feature and pay 0.25 and 0.75, so the best θ misses each by 0.25:
+
+        >>> def missed(step):
+        ...     return step.truth.reward_error
+        >>> arms = jl.envs.from_arrays(np.ones((2, 1)), rewards=[0.25, 0.75])
+        >>> agents = {"uniform": jl.agents.Uniform()}
+        >>> round(jl.verify(agents, arms, missed, seeds=1, episodes=100)["slack"].item(), 6)
+        0.25
     """
 
     theta, mu, weights, q, values = map(_part, ("theta", "mu", "weights", "q", "values"))
     bellman_error, reward_error = _part("bellman_error"), _part("reward_error")
     transition_error = _part("transition_error")
 
-    def __init__(self, known: Known) -> None:
-        self._known = known
+    def __init__(self, _known: Known) -> None:
+        self._known = _known
 
 
 class Step:
@@ -131,19 +152,25 @@ class Step:
         algorithm: The agent itself, with its hyperparameters.
         state: The agent's own state, before the episode.
         plan: The plan that it played.
+
+    Examples:
+        A claim that regret stays below 10. Uniform play loses 0.25 a round, on average:
+
+        >>> def bounded(step):
+        ...     return step.at_most(step.total(step.regret), 10)
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> agents = {"uniform": jl.agents.Uniform()}
+        >>> checked = jl.verify(agents, arms, bounded, seeds=1, episodes=100)
+        >>> checked["broken"].item(), checked["first_episode"].item() > 20
+        (True, True)
     """
 
     def __init__(
-        self, scene: Scene, agent: Shown, known: Known, totals: tuple[Sum, ...] | None
+        self, _scene: Scene, agent: Shown, _known: Known, _before: tuple[Sum, ...] | None
     ) -> None:
-        self.number, self.episode, self.regret = (
-            scene.episode.number,
-            scene.episode,
-            scene.regret,
-        )
-        self.model, self.agent, self.algorithm = scene.model, agent, scene.agent
-        self.state, self.plan = scene.state, scene.plan
-        self._scene, self._known, self._before = scene, known, totals
+        self.algorithm, _, self.model, self.state, self.plan, self.episode, self.regret, _ = _scene
+        self.number, self.agent = self.episode.number, agent
+        self._scene, self._known, self._before = _scene, _known, _before
         self._totals: list[Sum] = []
         self._ratios: list[Array] = []
 
@@ -210,10 +237,7 @@ class Step:
         Returns:
             `[H]`, at each stage's state, and at its action if the table has that axis.
         """
-        mdp, places = (
-            table_of(self.model, "step.along"),
-            (self.episode.states, self.episode.actions),
-        )
+        mdp, places = table_of(self.model, "step.along"), self.episode[1:3]
         sizes = (mdp.horizon, mdp.states, mdp.actions)[: max(jnp.ndim(table), 2)]
         check_shapes(table=(table, " ".join(map(str, sizes))))
         return each_stage(mdp.horizon, lambda h: take(table, h, *take(places[: len(sizes) - 1], h)))

@@ -10,6 +10,7 @@ import pytest
 import jaxlinrl as jl
 from bench.solver_quality import reaches, search
 from jaxlinrl.agents import Eleanor
+from jaxlinrl.kernels.optimism.second_opinion import reviewed
 from tests.agents import runs
 from tests.core.models import case
 from tests.reference.eleanor import Program, theory_radius
@@ -150,6 +151,32 @@ def test_the_true_parameters_are_feasible_with_the_theorems_radius_and_not_with_
         feasible.append(max(excess) == 0)
         optimistic.append(all(plan.value >= q[0, p.start].max() for p, plan in pairs))
     assert (np.mean(feasible) >= 0.9) == (np.mean(optimistic) >= 0.9) == (scale == 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "wanted", "short"),
+    [
+        ((1.98, 2, 1), True, True),
+        ((1.995, 2, 1), True, False),
+        ((2.5, 2, 1), True, False),
+        ((1.5, 2, 1), False, False),
+    ],
+)
+def test_a_plan_is_short_of_99_percent_of_a_second_searchs_optimism(values, wanted, short):
+    def solve(scale, draw):
+        value = jnp.where(scale == 0, values[2], jnp.where(draw == 0, *values[:2]))
+        return jl.kernels.OptimisticPlan(jnp.zeros((1, 1)), jnp.float64(value), jnp.bool(True))
+
+    plan = reviewed(solve, jnp.bool(wanted))
+    assert (plan.value, plan.short) == (values[0], short)
+
+
+@pytest.mark.slow
+def test_a_weak_solver_is_seen_to_fall_short_more_often():
+    named = {"weak": Eleanor(starts=1, steps=1), "usual": Eleanor()}
+    data = jl.sweep(named, jl.envs.RandomLinear(), seeds=8, episodes=320)
+    weak, usual = data["shortfall_share"].mean(["zeta", "seed"])
+    assert usual < 0.05 < 0.1 < weak
 
 
 @pytest.mark.slow

@@ -76,6 +76,12 @@ def test_every_representation_shows_the_same_gram(kind):
     np.testing.assert_allclose(seen["radius"], np.sqrt(np.log(EPISODES + 2)))
 
 
+@pytest.mark.parametrize("kind", ["one-hot", "blocks"])
+def test_a_kept_plans_widths_come_from_its_blocks(kind):
+    mdp = MODELS[kind]()
+    assert_consistent(shown(agents.RareLSVIUCB(), mdp)[0], mdp)
+
+
 def running_gram(step):
     outer = step.features[:, :, None] * step.features[:, None, :]
     gram = 0.1 * np.eye(step.model.dim)[None] + step.total(outer) - outer

@@ -214,6 +214,21 @@ def test_a_folder_grows_reruns_and_refuses_another_inequality(tmp_path, monkeypa
 
 
 @slow
+def test_shards_merge_into_the_same_results(tmp_path):
+    for shard in ("1/2", "2/2"):
+        jl.verify(**small(inequalities=OURS), out=tmp_path / shard[0], shard=shard)
+    with jl.merge(tmp_path / "1", tmp_path / "2") as data:
+        assert_same(data, checked())
+
+
+@slow
+def test_float32_gives_the_same_breaks():
+    single = jl.verify(**small(inequalities=OURS), precision="float32")
+    np.testing.assert_array_equal(single["first_episode"], checked()["first_episode"])
+    np.testing.assert_allclose(single["slack"], checked()["slack"], atol=1e-4)
+
+
+@slow
 def test_an_edit_to_what_an_inequality_reads_is_seen(tmp_path):
     with jl.verify(**small(inequalities=edited), out=tmp_path) as data:
         before = data["slack"].load()

@@ -8,10 +8,12 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl.backends.api import Progress
+from jaxlinrl.searching.counterexample import Counterexample
 from jaxlinrl.searching.found import Found
 from jaxlinrl.simulation import History, Run
+from jaxlinrl.simulation.step import PolicyValues, Step, Truth
 
-RETURNED = [Run, History, Progress, Found]
+RETURNED = [Run, History, Progress, Found, Counterexample, Step, Truth, PolicyValues]
 MODULES = [jl, *(x for name in jl.__all__ if inspect.ismodule(x := getattr(jl, name)))]
 
 

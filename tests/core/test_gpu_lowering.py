@@ -65,6 +65,26 @@ def test_every_agent_traces_cleanly(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    ("name", "lemmas"),
+    [
+        ("LSVIUCB", ["coverage", "optimism", "potential"]),
+        ("CertLSVIUCB", ["phase_size", "value_error", "certificate"]),
+        ("Eleanor", ["feasibility", "start_optimism"]),
+    ],
+)
+def test_every_lemma_traces_cleanly(name, lemmas):
+    def steps(agent, mdp):
+        match, carry = run.at_start(
+            100, agent, mdp, tuple((x, getattr(jl.lemmas, x)) for x in lemmas)
+        )
+        return run.advance(match, carry, jnp.int32(100), False, Lockstep(block=30, passes=1))
+
+    mdp = jax.eval_shape(jl.envs.RandomLinear(), jax.random.key(0), 0.1)
+    assert traced_faults(steps, prepare_agent(BUILT_IN[name]()), mdp) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("name", "states"),  # transitions are dense at 4 states, and factored at 70
     [case(name, n, usual=(name, n) in LOWERED) for name in BUILT_IN for n in (4, 70)],
 )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxlinrl import InputError, envs
+from jaxlinrl import InputError, agents, envs, simulate
 from jaxlinrl.envs.transitions import Factored
 from tests.envs.models import assert_same_model, draw, optimal_q, random_arrays, tables
 
@@ -59,6 +59,18 @@ def test_normalising_divides_all_features_alike(scale):
     expected = FEATURES / np.linalg.norm(FEATURES, axis=-1).max()
     np.testing.assert_allclose(envs.normalize_features(scale * FEATURES), expected)
     np.testing.assert_allclose(jax.jit(envs.normalize_features)(scale * FEATURES), expected, 1e-5)
+
+
+@pytest.mark.slow
+def test_shorter_features_with_a_smaller_ridge_give_the_same_run(x64):
+    def history(c, ridge):
+        mdp = envs.with_features(MODEL, FEATURES / c)
+        return simulate(agents.LSVIUCB(ridge=ridge), mdp, jax.random.key(0), 50, True).history
+
+    whole, same, other = history(1, 0.5), history(3, 0.5 / 9), history(3, 0.5)
+    np.testing.assert_array_equal(same.actions, whole.actions)
+    np.testing.assert_allclose(same.estimate, whole.estimate, 1e-9)
+    assert not np.allclose(other.estimate, whole.estimate)
 
 
 @given(st.floats(0.1, 100), st.floats(-100, 100))
@@ -130,7 +142,7 @@ def test_perturbed_is_a_pytree_whose_arrays_are_data():
         (lambda: envs.low_rank_features(MODEL, 7), "dim must be at most 6"),
         (lambda: envs.normalize_features([np.nan]), "finite numbers"),
         (lambda: envs.with_features(MODEL, FEATURES[:2]), r"must have shape \[3, 2, d\]"),
-        (lambda: envs.with_features(MODEL, 9 * FEATURES), "normalize_features"),
+        (lambda: envs.with_features(MODEL, 9 * FEATURES), "normalize_features.*λ/c²"),
         (lambda: envs.rescale_rewards(envs.Chain()), "Expected an MDP, not Chain"),
         (lambda: envs.Perturbed(envs.Chain()), "one MDP, not Chain"),
         (lambda: envs.Perturbed(MODEL, "all"), "Choose from: both, rewards, transitions"),

@@ -30,6 +30,19 @@ def test_a_family_maps_in_float32_as_it_draws_in_float64(name):
     assert sum(leaf.size for leaf in jax.tree.leaves(double)) <= 4 * family._numbers()
 
 
+@pytest.mark.slow
+def test_a_family_maps_over_its_float_options(x64):
+    def model(gap, noise):
+        return envs.RandomLinear(gap=gap, reward_noise=noise)(jax.random.key(0), 0.1)
+
+    options = np.array([[0.05, 0.3], [0.1, 0.5]])
+    batch = jax.vmap(model)(*options)
+    for place, own in enumerate(options.T.tolist()):
+        assert_same_model(jax.tree.map(lambda leaf, at=place: leaf[at], batch), model(*own))
+    with pytest.raises(InputError, match="dim decides what the model's arrays are"):
+        jax.vmap(lambda dim: envs.RandomLinear(dim=dim)(jax.random.key(0), 0))(jnp.array([2, 3]))
+
+
 def test_the_linear_bandit_is_off_by_up_to_zeta():
     exact, off = (draw(envs.LinearBandit(), zeta) for zeta in (0, 0.2))
     assert 0.18 < np.abs(tables(off)[2] - tables(exact)[2]).max() <= 0.2

@@ -24,6 +24,14 @@ def lines(tmp_path):
     return write
 
 
+def test_the_most_optimistic_is_in_bold(data, lines):
+    shares = data.assign(optimistic_share=(RUN, [[[0.25], [1]], [[0.75], [0.5]]]))
+    assert "".join(lines(shares, of="optimistic_share", decimals=2)).split("**")[1::2] == [
+        "1.00",
+        "0.75",
+    ]
+
+
 def test_markdown_has_even_precision_and_the_best_in_bold(data, lines):
     assert lines(data) == [
         "| agent | ζ = 0 | ζ = 0.1 |",

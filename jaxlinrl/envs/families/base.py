@@ -81,10 +81,8 @@ def assemble(
     initial: Array | None = None,
 ) -> MDP:
     """A model with Gaussian noise of that `deviation`, whose starts are by default uniform."""
-    states, noise = (
-        rewards.shape[1],
-        as_real(deviation) if is_traced(deviation) or deviation else None,
-    )
+    states = rewards.shape[1]
+    noise = as_real(deviation) if is_traced(deviation) or deviation else None
     initial = jnp.full((1, states), 1 / states, real()) if initial is None else initial
     return MDP(features, rewards, transitions, initial, noise, horizon)
 
