@@ -18,6 +18,7 @@ nav:
       - Run a sweep: sweeps.md
       - Tune an agent: tuning.md
       - Search for a hard model: search.md
+      - Test a lemma: verifying.md
       - Look inside a run: inside-a-run.md
       - Make tables and figures: reports.md
   - Explanations:
@@ -32,6 +33,7 @@ nav:
       - envs: reference/envs.md
       - regressions: reference/regressions.md
       - kernels: reference/kernels.md
+      - lemmas: reference/lemmas.md
       - analysis: reference/analysis.md
       - report: reference/report.md
       - testing: reference/testing.md

@@ -82,10 +82,8 @@ def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
     sweep = recorded_arguments(path)
     setting = next(each for each in expand(sweep["agents"]) if each.label == which["agent"])
     with jax.enable_x64((precision := sweep["precision"]) == "float64"):
-        chosen, name = (
-            expand_models(sweep["model"])[which.get("model", "")],
-            which.get("inequality"),
-        )
+        chosen = expand_models(sweep["model"])[which.get("model", "")]
+        name = which.get("inequality")
         models = Models(chosen, sweep["root_seed"], based=name is not None)
         model_key, key = run_keys(sweep["root_seed"], which["seed"])
         zeta, last = as_real(which["zeta"]), sweep["episodes"]
