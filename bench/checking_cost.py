@@ -41,7 +41,7 @@ def above(step: Step) -> jax.Array:
 
 def widths_sum(step: Step) -> jax.Array:
     total = step.total(step.along(step.agent["widths"]))
-    return 10 * (step.model.dim * step.number.astype(float)) ** 0.5 - total
+    return 10 * (step.model.dim * step.number) ** 0.5 - total
 
 
 LARGER = envs.RandomLinear(states=40, actions=5, horizon=10, dim=32)

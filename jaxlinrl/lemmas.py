@@ -4,8 +4,9 @@ Each is a function of a `Step` that gives its slack. It holds under its paper's 
 constants, which an agent's `.theory` has, and need not at any others. To change one of its own
 constants, use `functools.partial`.
 
-The δ that a lemma allows is that which was given to `.theory`, where the agent keeps it, and
-otherwise 0.05. Cert-LSVI-UCB's good event allows 2δ.
+A lemma allows the δ that `LinUCB.theory` or `Eleanor.theory` was given, and twice Cert-LSVI-UCB's,
+as its good event does. Other agents keep no δ, and get 0.05: for another, pass `report.breaks` its
+`delta`.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import numpy as np
 from jax import Array
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, combine, project
 from jaxlinrl.agents.protocol import Agent, Problem
 from jaxlinrl.simulation.step import Step
@@ -56,6 +58,12 @@ def _allowing(multiple: int) -> Callable[[_Lemma], _Lemma]:
 def _told(step: Step) -> Array:
     """I, the misspecification that the agent was told of."""
     return as_real(getattr(step.algorithm, "misspecification", 0.0))
+
+
+def _check_shows(step: Step, name: str, agents: str) -> None:
+    if name not in step.agent:
+        own = type(step.algorithm).__name__
+        raise InputError(f"It is a lemma about {agents}, and not {own}: verify them apart.")
 
 
 def _later(values: Array) -> Array:
@@ -158,6 +166,7 @@ def potential(step: Step, constant: float = 2.0) -> Array:
 
 def _phases(step: Step) -> Array:
     """`[L]`, l."""
+    _check_shows(step, "phase_sizes", "CertLSVIUCB")
     return as_real(np.arange(1, step.agent["phase_sizes"].shape[1] + 1))
 
 
@@ -269,6 +278,7 @@ def feasibility(step: Step) -> Array:
         >>> jl.verify(agents, arms, jl.lemmas.feasibility, seeds=1, episodes=100)["broken"].item()
         False
     """
+    _check_shows(step, "ball", "Eleanor and LinUCB")
     ball, box = step.agent["ball"], step.agent["box"]
     true, features = step.truth.weights, step.features
     following = jax.vmap(jnp.take)(_later(step.truth.values), step.episode.states[1:])
@@ -299,5 +309,8 @@ def start_optimism(step: Step) -> Array:
         >>> jl.verify(agents, arms, jl.lemmas.start_optimism, seeds=1, episodes=100)["slack"].item()
         -0.8
     """
-    best = step.along(step.optimal.v)[0]
+    if means := getattr(step.model, "means", None):
+        best = as_real(means(take(step.episode.states, 0))).max()
+    else:
+        best = step.along(step.optimal.v)[0]
     return step.agent["estimate"] - (best - step.model.horizon * _told(step))

@@ -24,8 +24,6 @@ class Fault(enum.IntFlag):
     """The agent's `healthy` is False: its state holds a NaN, or its precision ran out."""
     near_ties = 64
     """The model has gaps that matter, but which this precision takes for ties."""
-    undefined_slack = 128
-    """An inequality's slack was NaN."""
 
     def unless(self, holds: ArrayLike) -> Array:
         """This bit as an int32, or 0 if the condition holds."""

@@ -35,10 +35,7 @@ def start(
     solved = solve(given.mdp) if given.mdp.states is None else over_runs(how, solve, given.mdp)
     if watch.inequalities:
         checks = run.checker(watch.inequalities, given.agent, given.mdp, episodes)
-        tabular = given.mdp.states is not None
-        solved = solved._replace(
-            checks=over_runs(how, checks, given.mdp) if tabular else checks(given.mdp)
-        )
+        solved = solved._replace(checks=over_runs(how, checks, given.mdp))
     step = functools.partial(run.start, record=record, watch=watch)
     return solved, over_runs(how, step, given.match(solved, episodes, points), solved.gap)
 

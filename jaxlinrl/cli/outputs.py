@@ -147,6 +147,8 @@ def _print_breaks(table: "DataFrame") -> None:
             )
         print(f"\n{name}")
         print_columns(rows, right=range(len(labels) + 1, len(labels) + 5), indent="  ")
+        if runs := part["undefined"].sum():
+            print(f"  Its slack was NaN in {runs:,} runs: claim nothing there, with jnp.inf.")
     print()
 
 

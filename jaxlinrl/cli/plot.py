@@ -15,6 +15,7 @@ _FLAGS = {
     "final": ("x", "colour", "quantiles"),
     "heatmap": ("x", "y"),
     "phases": ("colour",),
+    "breaks": (),
     "table": (),
 }
 
@@ -26,7 +27,8 @@ def plot(
         flag(
             "PATH",
             "A .png, .pdf or .svg file (for a table .md, .tex or .csv), or a folder for the "
-            "first two, named after --kind, --of and --tuned. Default: the results' folder.",
+            "first two, named after --kind, --inequality, --of and --tuned. Default: the "
+            "results' folder.",
         ),
     ] = None,
     kind: Annotated[
@@ -34,8 +36,8 @@ def plot(
         flag(
             "NAME",
             "regret (curves, one panel per model and ζ), final (against --x), heatmap (--x by "
-            "--y), phases (at one ζ) or table (agents by ζ). Default: regret, or final if --of has "
-            "no curve.",
+            "--y), phases (at one ζ), breaks (of verify) or table (agents by ζ). Default: regret, "
+            "or final if --of has no curve.",
         ),
     ] = None,
     x: Annotated[
@@ -48,6 +50,9 @@ def plot(
     ] = None,
     model: Annotated[
         list[str] | None, flag("LABEL", "Draw only this model. Repeat for several.")
+    ] = None,
+    inequality: Annotated[
+        str | None, flag("NAME", "Draw only this one, as --of slack needs.")
     ] = None,
     of: Annotated[
         list[str] | None,
@@ -75,6 +80,11 @@ def plot(
         check_known("kind", [kind], _FLAGS)
     names = [name.strip() for each in of or [] for name in each.split(",")]
     data = _select(load(results), zeta, agent, model)
+    if inequality is not None:
+        if "inequality" not in data.dims:
+            raise InputError("These results check no inequality: leave out --inequality.")
+        check_known("inequality", [inequality], data["inequality"].values.tolist())
+        data = data.sel(inequality=inequality)
     no_curve = any(name in data and "episode" not in data[name].dims for name in names)
     kind = kind or ("final" if no_curve else "regret")
     ends = None if quantiles is None else parse_list(quantiles)
@@ -82,12 +92,17 @@ def plot(
     data = report.tuned(data) if tuned else data
 
     out = out or (results if results.is_dir() else results.parent)
-    parts = [kind, *(name for name in names if names != ["regret"]), *["tuned"] * tuned]
+    parts = [
+        kind,
+        *[inequality or ""] * bool(inequality),
+        *(name for name in names if names != ["regret"]),
+        *["tuned"] * tuned,
+    ]
     stem = "-".join(re.sub(r"\W", "_", part) for part in parts)
     suffixes = ("md", "tex") if kind == "table" else ("png", "pdf")
     paths = [out] if out.suffix and not out.is_dir() else [out / f"{stem}.{x}" for x in suffixes]
     if kind != "table":
-        draw = report.regret_figure if kind == "regret" else getattr(report, f"plot_{kind}")
+        draw = getattr(report, f"{kind}_figure" if kind in ("regret", "breaks") else f"plot_{kind}")
         figure = draw(data, **options).figure
     for path in paths:
         if kind == "table":
@@ -103,6 +118,8 @@ def _options(kind: str, names: list[str], **flags: object) -> dict[str, Any]:
     if wrong := next((name for name in given if name not in _FLAGS[kind]), None):
         others = " or ".join(other for other in _FLAGS if wrong in _FLAGS[other])
         raise InputError(f"--kind {kind} has no --{wrong}: leave it out, or use --kind {others}.")
+    if names and kind == "breaks":
+        raise InputError("--kind breaks has no --of: leave it out, or use --kind final.")
     if len(names) > 1 and kind != "table":
         raise InputError("A figure shows one quantity: give one --of, or use --kind table.")
     return given | ({"of": names if kind == "table" else names[0]} if names else {})

@@ -12,10 +12,12 @@ from jaxlinrl._base.feature_forms import OneHot, features_at
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage
 from jaxlinrl._base.numerics import HIGHEST, as_real, combine, project, real, tolerance
+from jaxlinrl.envs.io.arrays import from_arrays
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable
+from jaxlinrl.envs.simulator import Simulator
 
-_INTERIOR_STEPS = 40
+_CONTEXTS, _INTERIOR_STEPS = 256, 40
 _CENTRING, _TO_BOUNDARY = 0.2, 0.95
 
 _Fit = Callable[[MDP, Array, Array, Array], Array]
@@ -154,6 +156,20 @@ def _each_stage(mdp: MDP, function: Callable[[Array], Array]) -> Array:
 def backup(mdp: MDP, stage: Array, values: Array) -> Array:
     """`[S, A]`, r + P·values."""
     return at_stage(mdp.stage_rewards, stage) + mdp.transitions.expect(stage, values)
+
+
+def some_contexts(bandit: Simulator) -> MDP:
+    """A table of contexts that a bandit with `means` draws, from a fixed key."""
+
+    def draw(key: Array) -> tuple[Array, Array]:
+        assert bandit.means is not None
+        rows = as_real(bandit.features(jnp.int32(0), s := bandit.begin(key)))
+        return jnp.kron(jnp.eye(bandit.blocks, dtype=real()), rows), as_real(bandit.means(s))
+
+    count = max(_CONTEXTS, 4 * bandit.dim)
+    check_model_size("step.truth", count * bandit.actions * bandit.dim, "Use fewer features")
+    features, means = jax.vmap(draw)(jax.random.split(jax.random.key(0), count))
+    return from_arrays(features, rewards=means, reward_axes="SA")
 
 
 def parameters(mdp: MDP, names: Collection[str]) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from jaxlinrl.report.intervals import check_level, share
 
 _VARIABLES = (
     *("broken", "slack", "mean_slack", "tightness", "allowed"),
-    *("first_episode", "first_stage", "checked_episodes"),
+    *("first_episode", "first_stage", "checked_episodes", "undefined_episodes"),
 )
 
 
@@ -38,7 +38,9 @@ def each_checked(data: xr.Dataset) -> Iterator[Checked]:
         for place, name in enumerate(slices.axis(part, "inequality")):
             own = part.isel(inequality=place, missing_dims="ignore")
             faults, seeds = reasons.recorded(own), slices.axis(own, "seed")
-            for cell in slices.cells(own, faults, *(own[each] for each in _VARIABLES)):
+            for whole in slices.cells(own, faults, *(own[each] for each in _VARIABLES)):
+                known = ~np.isnan(whole.values[1])  # after a join, some runs did not check it
+                cell = whole._replace(exists=whole.exists & known, ok=whole.ok & known)
                 columns = zip((*_VARIABLES, "seed"), (*cell.values[1:], seeds), strict=True)
                 yield Checked(
                     model | {"inequality": str(name)} | cell.counts(),
@@ -52,15 +54,19 @@ def _median(values: np.ndarray) -> float:
     return float(np.median(known)) if len(known) else np.nan
 
 
-def _row(checked: Checked, level: float) -> dict[str, object]:
+def _row(checked: Checked, level: float, delta: float | None) -> dict[str, object]:
     values = checked.values
     broken = np.flatnonzero(values["broken"])
-    estimate, allowed = share(len(broken), len(values["seed"]), level), _median(values["allowed"])
+    estimate = share(len(broken), len(values["seed"]), level)
+    allowed = _median(values["allowed"]) if delta is None else delta
+    undefined = int(np.count_nonzero(values["undefined_episodes"]))
     verdict = "within δ" if estimate.value <= allowed else "undecided"
-    if not len(broken):
-        verdict = "holds" if values["checked_episodes"].any() else "untested"
-    elif estimate.low > allowed:
+    if len(broken) and estimate.low > allowed:
         verdict = "refuted"
+    elif undefined:
+        verdict = "undefined"
+    elif not len(broken):
+        verdict = "holds" if values["checked_episodes"].any() else "untested"
     first = {"seed": "seed", "episode": "first_episode", "stage": "first_stage"}
     where = {name: values[each][broken[0]] if len(broken) else -1 for name, each in first.items()}
     return {
@@ -68,6 +74,7 @@ def _row(checked: Checked, level: float) -> dict[str, object]:
         **estimate.columns("broken"),
         "allowed": allowed,
         "verdict": verdict,
+        "undefined": undefined,
         "slack": np.fmin.reduce(values["slack"], initial=np.nan),
         "mean_slack": _median(values["mean_slack"]),
         "tightness": np.fmax.reduce(values["tightness"], initial=np.nan),
@@ -76,20 +83,23 @@ def _row(checked: Checked, level: float) -> dict[str, object]:
     }
 
 
-def breaks(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
+def breaks(data: xr.Dataset, *, level: float = 0.95, delta: float | None = None) -> pd.DataFrame:
     """How often each inequality broke, how loose it is, and where it first broke.
 
     Args:
-        data: What `verify` returns.
+        data: What `verify` returns. Its figures are of whole runs, whatever episodes are selected.
         level: The confidence of the intervals.
+        delta: The share of runs that may break, in place of each inequality's own.
 
     Returns:
         A row for each `inequality`, `agent` and `zeta`, with `runs`, `not_ok`, `why_not_ok` and:
 
             - `broken`: the share of runs that ever break it, with Wilson's interval in
               `broken_low` and `broken_high`; and `allowed`, its δ;
-            - `verdict`: "holds" if no run broke it, or "untested" if none met a claim; "within δ";
-              "refuted" if the whole interval is above δ; and otherwise "undecided";
+            - `verdict`: "refuted" if the whole interval is above δ. Otherwise "undefined" if a
+              slack was NaN; "holds" if no run broke it, or "untested" if none met a claim;
+              "within δ"; and else "undecided";
+            - `undefined`: how many runs had a slack of NaN;
             - `slack`: the least of all. `mean_slack`: the median run's;
             - `tightness`: the largest value/bound of all, so that a bound with 0.1 could be cut
               tenfold. It is NaN unless the inequality uses `step.at_most`;
@@ -105,7 +115,9 @@ def breaks(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
         1  linucb(beta=1)     0.0    holds      NaN
     """
     check_level(level)
-    return pd.DataFrame(_row(checked, level) for checked in each_checked(data))
+    if delta is not None and not (isinstance(delta, int | float) and 0 <= delta <= 1):
+        raise InputError(f"delta must be a probability, not {delta!r}.")
+    return pd.DataFrame(_row(checked, level, delta) for checked in each_checked(data))
 
 
 def share_in_words(row: Mapping[str, float]) -> str:

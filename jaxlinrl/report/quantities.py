@@ -57,12 +57,14 @@ def further_dims(data: xr.Dataset, of: str) -> list[str]:
             "Regret is unknown in these results, as their simulator states no optimum: show "
             "returns, which is the default, or give the simulator an optimum and sweep again."
         )
+    if of in ("first_episode", "first_stage") and "inequality" in data.coords:
+        raise InputError(f"A run that never broke has no {of}: use breaks, or breaks_figure.")
     return known[of]
 
 
 def selection(data: xr.Dataset, dims: list[str]) -> str:
     """The code that takes the first value on each of `dims`."""
-    return f"data.sel({', '.join(f'{dim}={data[dim].values[0]}' for dim in dims)})"
+    return f"data.sel({', '.join(f'{dim}={data[dim].values.tolist()[0]!r}' for dim in dims)})"
 
 
 def with_scalar(data: xr.Dataset, of: str | None) -> tuple[xr.Dataset, str]:
@@ -70,9 +72,10 @@ def with_scalar(data: xr.Dataset, of: str | None) -> tuple[xr.Dataset, str]:
     data = admitted(data)
     of = chosen(data, of)
     if dims := further_dims(data, of):
+        other = "--inequality" if dims == ["inequality"] else "plot_phases (--kind phases)"
         raise InputError(
             f"{of} has several numbers for each run: select one, as in {selection(data, dims)}"
-            + (", or use plot_phases (--kind phases)." if len(dims) == 1 else ".")
+            + (f", or use {other}." if len(dims) == 1 else ".")
         )
     return data, of
 

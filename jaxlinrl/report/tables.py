@@ -201,7 +201,7 @@ def write_runs(
 
     It has every variable that is one number for each run, or for each run and reported episode.
     Where regret is not exact, the column `regret_kind` says so, and `returns` is the total up to
-    the row's episode.
+    the row's episode. Each inequality of `verify` has columns such as `slack(optimism)`.
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
@@ -222,6 +222,9 @@ def write_runs(
         1   0.01     1      500   96.54  True
     """
     data = admission.admitted(data)
+    for name in [x for x in data.data_vars if "inequality" in data[x].dims]:
+        for place, label in enumerate(data["inequality"].values):
+            data = data.assign({f"{name}({label})": data[name].isel(inequality=place, drop=True)})
     where = _for_csv(coordinates.places(data))
     if not quantities.is_exact(data):
         where["regret_kind"] = _not_a_formula(quantities.regret_kind(data))

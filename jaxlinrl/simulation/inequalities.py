@@ -18,6 +18,7 @@ from jaxlinrl.agents.protocol import Agent, Problem
 from jaxlinrl.envs import truth
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.planning import reachable, solve
+from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.simulation.step import Known, Scene, Shown, Step, table_of
 
 Inequality = Callable[[Step], ArrayLike]
@@ -74,36 +75,42 @@ class Account(NamedTuple):
     """`[H]` int32, the first episode in which each stage broke it. `[1]` if it has no stages."""
     broken: Array
     checked: Array
-    """How many episodes had a finite slack."""
+    """How many episodes had a slack below infinity."""
+    undefined: Array
+    """How many had an entry of NaN, which counts for nothing else."""
     slacks: Sum
     tightness: Array
     totals: tuple[Sum, ...]
 
-    def after(self, number: Array, stages: Array, step: Step) -> "Account":
-        """With an episode whose stages had these least slacks."""
+    def after(self, entries: Array, step: Step) -> "Account":
+        """With an episode that had this slack."""
+        undefined, number = jnp.isnan(entries), step.episode.number
+        stages = _by_stage(jnp.where(undefined, jnp.inf, entries), step.model.horizon)
         slack, holds = stages.min(), stages >= -tolerance(as_real(0))
-        finite = jnp.isfinite(slack)
         return Account(
             least=jnp.minimum(self.least, slack),
             first=jnp.minimum(self.first, jnp.where(holds, _UNBROKEN, number)),
             broken=self.broken + jnp.int32(~holds.all()),
             checked=self.checked + jnp.int32(slack != jnp.inf),
-            slacks=self.slacks.plus(jnp.where(finite, slack, 0)),
+            undefined=self.undefined + jnp.int32(undefined.any()),
+            slacks=self.slacks.plus(jnp.where(jnp.isfinite(slack), slack, 0)),
             tightness=functools.reduce(jnp.maximum, step._ratios, self.tightness),
             totals=tuple(step._totals),
         )
 
     def results(self, horizon: int) -> dict[str, Array]:
         broken, staged = self.broken > 0, len(self.first) == horizon
+        total = jnp.where(self.least == -jnp.inf, -jnp.inf, self.slacks.value)
         return {
             "broken": broken,
             "slack": jnp.where(broken, self.least, jnp.maximum(self.least, 0)),  # a tie is 0
-            "mean_slack": self.slacks.value / as_real(self.checked),
+            "mean_slack": total / as_real(self.checked),
             "tightness": jnp.where(self.tightness == -jnp.inf, jnp.nan, self.tightness),
             "first_episode": jnp.where(broken, self.first.min(), 0),
             "first_stage": jnp.where(broken & staged, jnp.int32(self.first.argmin()), -1),
             "broken_episodes": self.broken,
             "checked_episodes": self.checked,
+            "undefined_episodes": self.undefined,
         }
 
 
@@ -154,6 +161,8 @@ def facts(model: Model, names: Collection[str]) -> dict[str, PyTree]:
         if name in names:
             found[name] = find(table_of(model, f"step.{name}"))
     if rest := sorted({*names} - {*found}):
+        if isinstance(model, Simulator) and model.means and {*rest} <= {"theta", "weights"}:
+            model = truth.some_contexts(model)
         found |= truth.parameters(table_of(model, "step.truth"), rest)
     return found
 
@@ -203,7 +212,7 @@ class Checks:
             first, zero = jnp.full(stages.shape, _UNBROKEN, jnp.int32), jnp.int32(0)
             totals = jax.tree.map(lambda x: jnp.zeros(x.shape, real()), totals)
             most = as_real(jnp.inf)
-            return Account(most, first, zero, zero, Sum.of(as_real(0)), -most, totals)
+            return Account(most, first, zero, zero, zero, Sum.of(as_real(0)), -most, totals)
 
         return tuple(account(*each) for each in jax.eval_shape(shapes))
 
@@ -212,10 +221,7 @@ class Checks:
 
         def booked() -> tuple[Account, ...]:
             steps = self._steps(scene, self.known.__getitem__, accounts)
-            return tuple(
-                account.after(step.number, _by_stage(slack, scene.problem.horizon), step)
-                for account, (slack, step) in zip(accounts, steps, strict=True)
-            )
+            return tuple(each.after(*pair) for each, pair in zip(accounts, steps, strict=True))
 
         return pruned(booked)
 

@@ -48,7 +48,8 @@ def agent_graph(
     """The same for a prepared agent and what watches it, on a model of these shapes."""
     program = partial(_agent_program, episodes, watch.probes, watch.inequalities)
     watchers = *filter(callable, watch.probes), *dict(watch.inequalities).values()
-    return _graph("agent", program, (agent, model), always, *watchers)
+    what = "agent, or an inequality," if watch.inequalities else "agent"
+    return _graph(what, program, (agent, model), always, *watchers)
 
 
 def ready(agent: Agent, model: Model, episodes: int, watch: probes.Watch) -> Agent:

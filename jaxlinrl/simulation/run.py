@@ -283,8 +283,6 @@ def judge(
     # On a sound table, only an action that does not exist has no regret.
     fault = Fault.invalid_action.unless(finite) if tally.fault is None else tally.fault
     fault |= Fault.unhealthy_agent.unless(optional(agent, "healthy")(problem, state))
-    if match.checks is not None:
-        fault |= Fault.undefined_slack.unless(~jnp.isnan(diagnostics["slack"]).any())
     return fault | Fault.hyperparameter.unless(within_bounds(agent)), diagnostics | own
 
 

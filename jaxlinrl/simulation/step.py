@@ -6,11 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl._base.loops import backward, each_stage, put, take
-from jaxlinrl._base.numerics import Sum, as_real, real
+from jaxlinrl._base.numerics import Sum, as_real, at_least, real
 from jaxlinrl._base.types import PyTree, check_shapes
 from jaxlinrl.agents.protocol import Agent, Episode, Problem, optional
 from jaxlinrl.envs import truth
@@ -43,7 +44,7 @@ class Shown(Mapping[str, Array]):
         estimate = optional(agent, "estimate")(problem, plan, take(episode.states, 0))
         self._arrays = {} if estimate is None else {"estimate": as_real(estimate)}
         self._arrays |= optional(agent, "internals")(problem, state, plan)
-        self._owner = type(agent).__name__
+        self._owner, self._tabular = type(agent).__name__, problem.tabular
         self.read: set[str] = set()
 
     def __getitem__(self, name: str) -> Array:
@@ -52,6 +53,8 @@ class Shown(Mapping[str, Array]):
                 f"{self._owner} does not show {name!r}, or anything else: define its `internals`, "
                 "or read step.state and step.plan."
             )
+        if name not in self._arrays and name in ("q", "values", "widths") and not self._tabular:
+            raise _needs_table(f"step.agent[{name!r}]")
         if name not in self._arrays:
             raise unknown(f"internal of {self._owner}:", name, self._arrays)
         self.read.add(name)
@@ -105,6 +108,9 @@ class Truth:
     the least-squares fit. Only reachable states count. Where the features leave a choice, the
     shortest parameters are taken.
 
+    A `Simulator` with `means` has `theta` and `weights` alone: the best fit on 256 of its contexts,
+    or on 4d if that is more.
+
     Attributes:
         theta: `[H, d]`, θ.
         mu: `[H, d, S]`, μ.
@@ -142,7 +148,7 @@ class Step:
     from 1. On a `Simulator`, only what needs no table of states can be read.
 
     Attributes:
-        number: `[]` int32, k.
+        number: `[]`, k. It is a float, whose powers do not overflow. `episode.number` is int32.
         episode: What was observed in it: `states` `[H + 1]`, `actions` and `rewards` `[H]`.
         regret: `[]`, its own.
         model: The MDP.
@@ -169,10 +175,11 @@ class Step:
         self, _scene: Scene, agent: Shown, _known: Known, _before: tuple[Sum, ...] | None
     ) -> None:
         self.algorithm, _, self.model, self.state, self.plan, self.episode, self.regret, _ = _scene
-        self.number, self.agent = self.episode.number, agent
+        self.number, self.agent = as_real(self.episode.number), agent
         self._scene, self._known, self._before = _scene, _known, _before
         self._totals: list[Sum] = []
         self._ratios: list[Array] = []
+        self._trace = get_opaque_trace_state()
 
     @property
     def features(self) -> Array:
@@ -238,8 +245,12 @@ class Step:
             `[H]`, at each stage's state, and at its action if the table has that axis.
         """
         mdp, places = table_of(self.model, "step.along"), self.episode[1:3]
-        sizes = (mdp.horizon, mdp.states, mdp.actions)[: max(jnp.ndim(table), 2)]
-        check_shapes(table=(table, " ".join(map(str, sizes))))
+        whole, sizes = (mdp.horizon, mdp.states, mdp.actions), jnp.shape(table)
+        if sizes not in (whole, whole[:2]):
+            raise InputError(
+                f"step.along takes a table [H, S] or [H, S, A], which here is {list(whole)}, "
+                f"and not {list(sizes)}."
+            )
         return each_stage(mdp.horizon, lambda h: take(table, h, *take(places[: len(sizes) - 1], h)))
 
     def total(self, term: ArrayLike) -> Array:
@@ -253,6 +264,7 @@ class Step:
         Returns:
             The sum of the terms of episodes 1 to k, this one included.
         """
+        self._check_place("total", "add up a whole array, and choose its terms with jnp.where")
         term, place = as_real(term), len(self._totals)
         before = Sum.of(jnp.zeros_like(term)) if self._before is None else self._before[place]
         self._totals.append(before.plus(term))
@@ -266,18 +278,36 @@ class Step:
         Args:
             value: Any array.
             bound: One that broadcasts with it.
-            where: Bools that broadcast with both: False where the inequality claims nothing.
+            where: Bools that broadcast with both: False where the inequality claims nothing. Mask
+                here, and not afterwards, for `tightness` to leave those entries out.
 
         Returns:
-            bound − value, and infinity where nothing is claimed.
+            bound − value, or 0 where the value is above the bound but ties with it, within a
+                relative 10⁻⁹ (10⁻⁵ in float32); and infinity where nothing is claimed.
         """
+        self._check_place("at_most", "give it whole arrays, and a condition as where=")
         value, bound, where = jnp.broadcast_arrays(as_real(value), as_real(bound), where)
-        self._ratios.append(jnp.where(where & (bound > 0), value / bound, -jnp.inf).max())
-        return jnp.where(where, bound - value, jnp.inf)
+        ratios, slack = value / bound, bound - value
+        self._ratios.append(
+            jnp.where(where & (bound > 0) & ~jnp.isnan(ratios), ratios, -jnp.inf).max()
+        )
+        slack = jnp.where(at_least(bound, value), jnp.maximum(slack, 0), slack)
+        return jnp.where(where, slack, jnp.inf)
+
+    def _check_place(self, method: str, mend: str) -> None:
+        if get_opaque_trace_state() != self._trace:
+            raise InputError(
+                f"step.{method} keeps a record, so it cannot be called within jit, vmap, or a "
+                f"JAX loop or branch: {mend}."
+            )
 
 
 def table_of(model: Model, what: str) -> MDP:
     """The model, unless it has no table of states."""
     if not isinstance(model, MDP):
-        raise InputError(f"{what} needs a table of states, and a Simulator has none: use an MDP.")
+        raise _needs_table(what)
     return model
+
+
+def _needs_table(what: str) -> InputError:
+    return InputError(f"{what} needs a table of states, and a Simulator has none: use an MDP.")

@@ -22,7 +22,7 @@ def verify(
 
     An inequality is a function of a `Step` that gives its slack, as an array of any shape. An entry
     below 0 is a break, unless it ties with 0: within 10⁻⁹, or 10⁻⁵ in float32. Infinity claims
-    nothing, and NaN makes the run not `ok`. A first axis of length H is taken for the stage. The
+    nothing, and NaN is counted apart. A first axis of length H is taken for the stage. The
     function's attribute `delta`, if it has one, is the share of runs in which it may break.
 
     The runs are those of `sweep`, and `report.breaks` sums the results up.
@@ -38,10 +38,13 @@ def verify(
         The sweep's dataset, with these further variables, each `[agent, zeta, seed, inequality]`:
 
             - `broken`: whether it ever broke, and `broken_episodes`: in how many;
-            - `first_episode` and `first_stage` of a break, or 0 and −1 where there is none;
+            - `first_episode` and `first_stage` of a break, or 0 and −1 where there is none.
+              It is the earliest stage that breaks in that episode;
             - `slack`: the least of all, and `mean_slack`: the mean of each episode's least;
             - `tightness`: the largest value/bound that it gave `step.at_most`, or NaN;
-            - `checked_episodes`: those in which it claimed anything, and `allowed`: its δ.
+            - `checked_episodes`: those in which it claimed anything, and `undefined_episodes`:
+              those with an entry of NaN;
+            - `allowed`: its δ.
 
     Raises:
         InputError: Where `sweep` would, or if an inequality fails, gives no slack, or reads what an

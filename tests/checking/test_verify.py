@@ -6,7 +6,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from typer.testing import CliRunner
 
 import jaxlinrl as jl
@@ -28,7 +30,7 @@ def little_regret(step, most=3.0):
 
 def early(step):
     """Its second entry breaks from episode 8, and ties with 0 in episode 7."""
-    return jnp.array([jnp.inf, 7 - 1e-12]) - step.number.astype(float)
+    return jnp.array([jnp.inf, 7 - 1e-12]) - step.number
 
 
 def edited(step):
@@ -83,11 +85,29 @@ def test_the_table_has_shares_verdicts_and_first_breaks():
         jl.report.breaks(data.drop_dims("inequality"))
 
 
+def test_a_join_counts_only_the_runs_that_checked_an_inequality():
+    parts = [checked().isel(agent=[n], inequality=[n]) for n in (0, 1)]
+    table = jl.report.breaks(xr.merge(parts, join="outer", compat="no_conflicts"))
+    assert sorted(table["runs"]) == [0] * 4 + [5] * 4
+    assert set(table.query("runs == 0")["verdict"]) == {"untested"}
+
+
+def test_other_reports_take_each_inequality_apart(tmp_path):
+    jl.report.write_runs(checked(), tmp_path / "runs.csv")
+    stored = pd.read_csv(tmp_path / "runs.csv")["slack(little_regret)"]
+    np.testing.assert_allclose(stored, checked()["slack"][..., 0].values.ravel())
+    assert set(jl.report.breaks(checked(), delta=1)["verdict"]) <= {"holds", "within δ"}
+    with pytest.raises(jl.InputError, match=r"sel\(inequality='little_regret'\), or use --ineq"):
+        jl.report.summary(checked(), of="slack")
+    with pytest.raises(jl.InputError, match="never broke has no first_episode"):
+        jl.report.summary(checked().sel(inequality="early"), of="first_episode")
+
+
 def test_the_figure_shows_the_share_broken_by_each_episode(tmp_path):
     figure = jl.report.breaks_figure(checked().assign_coords(inequality=["$x$", "early"]))
     episodes, shares = figure.axes[1].lines[0].get_data()
     assert (shares == (episodes >= 8)).all()
-    assert figure.axes[0].get_title() == r"\$x\$"
+    assert figure.axes[0].get_title() == "\\$x\\$\nδ = 0.25"
     assert len(figure.legends[0].get_texts()) == 4
     jl.report.save_figure(figure, tmp_path / "breaks.png")
 
@@ -102,7 +122,7 @@ def identities(step):
         step.along(step.policy) - step.episode.actions,
         step.along(step.model.rewards) - step.episode.rewards,
         step.agent["estimate"] - step.plan[:, start].max(1).sum(),
-        step.state[1].sum() - 3 * (step.number - 1).astype(float),
+        step.state[1].sum() - 3 * (step.number - 1),
         step.algorithm.bonus - 0.5,
     ]
     return -jnp.array([jnp.abs(each).max().astype(float) for each in errors])
@@ -115,7 +135,15 @@ def third_stage(step):
 
 
 def undefined(step):
-    return jnp.where(step.number == 3, jnp.nan, 1.0)
+    return jnp.array([jnp.where(step.number == 3, jnp.nan, 1.0), 2])
+
+
+def broken_then_undefined(step):
+    return step.at_most(1.5, jnp.sqrt(5 - step.number))
+
+
+def equal_but_for_rounding(step):
+    return step.at_most(step.total(1e7 + 0.1), step.number * (1e7 + 0.1))
 
 
 @slow
@@ -132,22 +160,35 @@ def test_a_step_is_true_to_its_episode_even_where_plans_last(path, monkeypatch):
 
 
 @slow
-def test_a_slack_that_is_nan_makes_its_run_not_ok():
-    data = jl.verify(**small(inequalities=undefined))
-    assert data["broken"].all()
-    assert not data["ok"].any()
-    assert set(jl.report.breaks(data)["why_not_ok"]) == {"undefined_slack: 5"}
+def test_nan_hides_no_break_and_neither_rounding_nor_overflow_makes_one():
+    claims = [undefined, broken_then_undefined, equal_but_for_rounding]
+    claims += [lambda step: step.number**6, lambda step: -jnp.inf]
+    data = jl.verify(**small(inequalities=claims)).isel(agent=0, zeta=0)
+    assert data["ok"].all()
+    assert (data["undefined_episodes"] == [[1, 95, 0, 0, 0]]).all()
+    table = jl.report.breaks(data)
+    assert table["verdict"].tolist() == ["undefined", "refuted", "holds", "holds", "refuted"]
+    assert table["slack"].tolist() == [1, -1.5, 0, 1, -np.inf]
+    assert table["tightness"][1] == 1.5
+    assert table["mean_slack"][4] == -np.inf
 
 
 @slow
-def test_on_a_simulator_only_what_needs_no_table_is_read():
-    arguments = {"agents": {"a": jl.agents.LinUCB()}, "model": jl.envs.ContextualBandit(3, 2)}
-    data = jl.verify(**arguments, inequalities=jl.lemmas.potential, seeds=2, episodes=30)
+def test_a_bandit_with_fresh_contexts_has_a_true_theta_and_no_tables():
+    def true_means(step):
+        s = step.episode.states[0]
+        return 1e-9 - abs(step.model.features(0, s) @ step.truth.theta[0] - step.model.means(s))
+
+    agents = {"a": jl.grid(jl.agents.LinUCB(), beta=[0.01, 2])}
+    arguments = {"agents": agents, "model": jl.envs.ContextualBandit(3, 2)}
+    claims = [true_means, jl.lemmas.potential, jl.lemmas.coverage, jl.lemmas.start_optimism]
+    data = jl.verify(**arguments, inequalities=claims, seeds=2, episodes=30).isel(zeta=0)
     assert data["ok"].all()
-    assert (data["tightness"] < 1).all()
-    assert (data["tightness"] > 0.2).all()
+    assert (data["broken"].mean("seed") == [[0, 0, 1, 1], [0, 0, 0, 0]]).all()
+    with pytest.raises(jl.InputError, match=r"step\.agent\['q'\] needs a table"):
+        jl.verify(**arguments, inequalities=jl.lemmas.optimism)
     with pytest.raises(jl.InputError, match=r"step\.truth needs a table"):
-        jl.verify(**arguments, inequalities=jl.lemmas.coverage)
+        jl.verify(**arguments, inequalities=lambda step: step.truth.q)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +204,11 @@ def test_on_a_simulator_only_what_needs_no_table_is_read():
         (lambda step: jnp.zeros(0), "gave an empty array"),
         (lambda step: 1 if step.number > 2 else 0, "must work under jax.jit"),
         (lambda step: step.optimum, "failed .AttributeError"),
-        (lambda step: step.along(jnp.zeros(7)), "table must have shape"),
+        (lambda step: step.along(jnp.zeros(7)), r"step.along takes a table .* not \[7\]"),
+        (lambda step: jax.vmap(step.total)(step.episode.rewards), "total keeps a record"),
+        (lambda step: jax.lax.cond(True, step.at_most, jnp.add, 0.0, 1.0), "at_most keeps a"),
+        (lambda step: np.random.rand(), "or an inequality, computes something else"),
+        (jl.lemmas.certificate, "about CertLSVIUCB, and not Greedy"),
         (jl.lemmas.optimism, "Greedy does not show 'q'"),
     ],
 )
@@ -258,6 +303,9 @@ def test_the_command_reports_a_break_and_explain_replays_it(tmp_path):
     assert f"seed {row.seed:.0f}:" in text
     assert f"breaks in episode {row.episode:.0f}." in text
     assert "slack = -" in text
+    command("plot", tmp_path, "--inequality", "early", "--of", "slack")
+    command("plot", tmp_path, "--inequality", "early", "--kind", "breaks")
+    assert {"final-early-slack.png", "breaks-early.png"} <= {x.name for x in tmp_path.iterdir()}
     with pytest.raises(jl.InputError, match="Did you mean 'coverage'"):
         command("verify", "--inequality", "coverge", "--out", tmp_path / "other")
     with pytest.raises(jl.InputError, match="nothing to verify"):

@@ -78,7 +78,8 @@ def breaks_figure(data: xr.Dataset) -> "Figure":
     by_name: dict[str, list[Checked]] = {}
     for checked in each_checked(data):
         by_name.setdefault(checked.labels["inequality"], []).append(checked)
-    columns, last = min(len(by_name), MOST_COLUMNS), int(slices.axis(data, "episode").max())
+    ends = slices.axis(data, "episode").max(), data["first_episode"].fillna(0).max()
+    columns, last = min(len(by_name), MOST_COLUMNS), int(max(ends))
     figure, axes = panels(2 * columns * -(-len(by_name) // columns), columns, (3.2, 2.3))
     pairs = np.array(axes).reshape(-1, 2, columns).swapaxes(1, 2).reshape(-1, 2)
     for (name, own), (when, how) in zip(by_name.items(), pairs, strict=False):

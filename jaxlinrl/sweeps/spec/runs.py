@@ -15,7 +15,7 @@ RESERVED = ("agent", "zeta", "seed", "episode", "name", "algorithm", "model")
 
 CHECKED = (
     *("broken", "slack", "mean_slack", "tightness", "allowed"),
-    *("first_episode", "first_stage", "broken_episodes", "checked_episodes"),
+    *("first_episode", "first_stage", "broken_episodes", "checked_episodes", "undefined_episodes"),
 )
 """The variables that have the dimension `inequality`, where there is one."""
 
