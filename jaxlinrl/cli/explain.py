@@ -67,7 +67,7 @@ def _print_breach(breach: "Breach") -> None:
         print(f"{breach.name} does not break in this run.")
         return
     entries, (states, actions, rewards) = breach.entries, breach.happened
-    places = np.argwhere(~(entries >= 0))
+    places = np.argwhere(entries < 0)
     print(f"{breach.name} first breaks in episode {breach.episode:,}. Its least slacks there:")
     for place in sorted(places, key=lambda place: entries[*place])[:_ROWS]:
         print(f"  slack{place.tolist() or ''} = {entries[*place]:.6g}")

@@ -44,7 +44,7 @@ def breach(
     @jax.jit
     def look(
         given: run.Given, solved: run.Solved, carry: Carry, number: Array
-    ) -> tuple[Carry, object]:
+    ) -> tuple[Carry, tuple[Array, ...]]:
         match = given.match(solved, last, points)
         carry = engine.advance(match, carry, number - 1, True, watch, how)
         assert match.checks is not None
@@ -55,6 +55,7 @@ def breach(
     slacks, at_first = [], [np.zeros(0)]
     for number in episodes:
         carry, seen = look(given, solved, carry, np.int32(number))
-        slacks.append(np.min(seen[0]))
-        at_first = list(map(np.asarray, seen)) if number == first else at_first
+        entries = np.where(np.isnan(seen[0]), np.inf, seen[0])
+        slacks.append(entries.min())
+        at_first = [entries, *map(np.asarray, seen[1:])] if number == first else at_first
     return Breach(named[0], np.array(slacks), first, at_first[0], at_first[1:])

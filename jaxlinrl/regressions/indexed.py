@@ -338,9 +338,8 @@ class IndexedFits(Fits):
             return jnp.sqrt(by_feature(context.problem, stage, inverse, 1 / context.design.ridge))
 
         stages = jnp.arange(context.problem.horizon, dtype=jnp.int32)
-        return jax.vmap(root)(stages, take(self.cells.inverse.swapaxes(0, 1), group))[
-            ..., None, None
-        ]
+        inverses = take(self.cells.inverse.swapaxes(0, 1), group)
+        return jax.vmap(root)(stages, inverses)[..., None, None]
 
     def sizes(self, context: Context) -> Array:
         return self.samples

@@ -70,9 +70,8 @@ class Sketch(NamedTuple):
         """With the parameters of the model, or of its `base` at ζ = 0, whichever fit it better."""
 
         def tables(each: MDP) -> tuple[np.ndarray, np.ndarray]:
-            return np.asarray(each.rewards, float)[..., None], np.asarray(
-                each.dense_transitions(), float
-            )
+            rewards = np.asarray(each.rewards, float)[..., None]
+            return rewards, np.asarray(each.dense_transitions(), float)
 
         with keeping_digits(mdp):
             features = np.asarray(written_out(mdp.stage_features), float)
