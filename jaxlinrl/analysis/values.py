@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.given import real_array
 from jaxlinrl.analysis.fits import Bounds, Clock, largest
 from jaxlinrl.analysis.stages import DEFAULT_SECONDS, Model, prepare
-from jaxlinrl.envs.inputs import real_array
 from jaxlinrl.envs.mdp import MDP
 
 

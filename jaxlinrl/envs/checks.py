@@ -13,9 +13,9 @@ from jax import Array
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.feature_forms import Blocks, OneHot
+from jaxlinrl._base.given import ROW_SUM_TOLERANCE, RealArray
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl._base.parameters import Nominal
-from jaxlinrl.envs.inputs import RealArray
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Sparse
@@ -24,8 +24,6 @@ from jaxlinrl.envs.trials import SAME_RUN, check_trial
 Model = MDP | Simulator
 Range = tuple[float, float]
 
-# Wide enough for rows that were normalised in float32.
-ROW_SUM_TOLERANCE = 1e-5
 _FINITE, _STATE = "is {}: replace it with a finite number.", "is {}: use a state."
 _UNIT = "is {}: use a value in [0, 1]."
 _NORM = (

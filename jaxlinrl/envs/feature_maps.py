@@ -15,10 +15,10 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.given import real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, project
 from jaxlinrl._base.types import Index
-from jaxlinrl.envs.inputs import real_array
 
 Box = tuple[np.ndarray, np.ndarray]
 """The lowest corner, and the lengths of the sides."""

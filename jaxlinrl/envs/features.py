@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.inputs import RealArray, real_array
 from jaxlinrl.envs.matrices import stage_factors, stage_of, stored_stages
 from jaxlinrl.envs.mdp import MDP
-from jaxlinrl.envs.transitions import Transitions
+from jaxlinrl.envs.transitions import TransitionForm
 
 _MOST_EXACT_STATES = 600
 
@@ -83,7 +83,7 @@ def low_rank_features(mdp: MDP, dim: int) -> np.ndarray:
     return principal_features(mdp.stage_rewards, mdp.transitions, dim)
 
 
-def principal_features(rewards: RealArray, moves: Transitions, dim: int) -> np.ndarray:
+def principal_features(rewards: RealArray, moves: TransitionForm, dim: int) -> np.ndarray:
     """`low_rank_features`, for `[T, S, A]` rewards and their transitions."""
     pairs, stages = math.prod(rewards.shape[1:]), max(len(rewards), stored_stages(moves))
     dim = whole_number("dim", dim, most=pairs)
@@ -97,7 +97,7 @@ def principal_features(rewards: RealArray, moves: Transitions, dim: int) -> np.n
 
 
 def _principal_components(
-    rewards: RealArray, moves: Transitions, stage: int, dim: int
+    rewards: RealArray, moves: TransitionForm, stage: int, dim: int
 ) -> np.ndarray:
     from scipy import sparse
     from scipy.sparse.linalg import aslinearoperator, svds

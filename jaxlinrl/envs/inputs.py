@@ -9,40 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl._base.types import Tree
 
-RealArray = np.ndarray | Array
-"""A user's numbers: in NumPy, unless they are traced."""
 _LAYOUTS = {"transitions": ("SAS", "ASS", "SSA"), "rewards": ("SA", "S", "AS", "SAS", "ASS", "SSA")}
-
-
-def real_array(name: str, value: object) -> RealArray:
-    """`value` as a real array, without copying one that is an array already."""
-    if np.ma.is_masked(value):
-        raise InputError(
-            f"{name} has masked entries: fill them in with .filled(). For an unavailable action, "
-            "use a reward of -inf or transitions of 0."
-        )
-    try:
-        array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
-    except ValueError:
-        raise InputError(f"{name} must be an array, but its rows differ in length.") from None
-    if array.dtype.kind not in "biuf":
-        if array.size and hasattr(array.item(0), "toarray"):
-            raise InputError(
-                f"{name} is sparse: call .toarray(), or give a matrix for each action to "
-                "envs.from_toolbox."
-            )
-        kind = "None" if value is None else array.dtype
-        raise InputError(f"{name} must hold real numbers, not {kind}.")
-    return array
 
 
 def whole_array(name: str, value: object) -> RealArray:
@@ -77,11 +51,6 @@ def keeping_float64(inputs: object) -> Iterator[None]:
     precision = contextlib.nullcontext() if is_traced(inputs) else jax.enable_x64(True)
     with precision, jax.ensure_compile_time_eval():
         yield
-
-
-def first_true(mask: ArrayLike) -> tuple[int, ...]:
-    """The index of the first true entry, or () if there is none."""
-    return tuple(np.argwhere(mask)[:1].ravel().tolist())
 
 
 def some(names: Sequence[object]) -> str:

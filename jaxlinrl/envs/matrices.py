@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jax import Array
 
-from jaxlinrl.envs.transitions import Dense, Sparse, Transitions
+from jaxlinrl.envs.transitions import Dense, Sparse, TransitionForm
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,13 +16,13 @@ def stage_of(array: np.ndarray | Array, stage: int) -> np.ndarray:
     return np.asarray(np.asarray(array)[stage % len(array)], np.float64)
 
 
-def stored_stages(transitions: Transitions) -> int:
+def stored_stages(transitions: TransitionForm) -> int:
     """How many stages of transitions are stored: H, or 1."""
     return max(len(array) for array in transitions if array.ndim)
 
 
 def stage_factors(
-    transitions: Transitions, stage: int
+    transitions: TransitionForm, stage: int
 ) -> tuple[np.ndarray, np.ndarray, "csr_array"]:
     """`left` `[S·A, r]`, `right` `[r, S]` and a sparse `rest`, with P = left·right + rest."""
     from scipy.sparse import csr_array

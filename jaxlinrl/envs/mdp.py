@@ -16,7 +16,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage
 from jaxlinrl._base.numerics import as_real, keeping_digits
 from jaxlinrl._base.types import Key
-from jaxlinrl.envs.transitions import Transitions
+from jaxlinrl.envs.transitions import TransitionForm
 
 
 @jax.tree_util.register_dataclass
@@ -53,7 +53,7 @@ class MDP:
 
     stage_features: Features
     stage_rewards: Array
-    transitions: Transitions
+    transitions: TransitionForm
     initial: Array
     reward_noise: Array | None
     horizon: int = dataclasses.field(metadata={"static": True})

@@ -10,10 +10,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, keeping_digits, tolerance
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.inputs import RealArray, keeping_float64, own_copy, per_pair, real_array
+from jaxlinrl.envs.inputs import keeping_float64, own_copy, per_pair
 from jaxlinrl.envs.matrices import stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable, solve

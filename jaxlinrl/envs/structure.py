@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.feature_forms import Blocks, OneHot, with_structure
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import is_traced, keeping_digits
 from jaxlinrl._base.types import Shape
-from jaxlinrl.envs.inputs import RealArray, real_array
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense, Sparse
 

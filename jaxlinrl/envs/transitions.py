@@ -125,4 +125,4 @@ class Factored(NamedTuple):
         return (1 - zeta) * linear + zeta * jump
 
 
-Transitions = Dense | Sparse | Factored
+TransitionForm = Dense | Sparse | Factored

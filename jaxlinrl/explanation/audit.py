@@ -16,13 +16,13 @@ from jaxlinrl._base.types import Key
 from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, each_keeps, optional
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import action_gaps, solve
-from jaxlinrl.envs.transitions import Transitions
+from jaxlinrl.envs.transitions import TransitionForm
 
 
 class Untold(NamedTuple):
     """What the audited agent is not told."""
 
-    transitions: Transitions
+    transitions: TransitionForm
     initial: Array
     """`[S]`."""
     values: Array

@@ -16,7 +16,7 @@ from jaxlinrl._base.parameters import check_parameters, kind_of
 from jaxlinrl._base.types import Key
 from jaxlinrl.envs.checks import check_zeta
 from jaxlinrl.envs.mdp import MDP
-from jaxlinrl.envs.transitions import Dense, Factored, Transitions
+from jaxlinrl.envs.transitions import Dense, Factored, TransitionForm
 
 MOST_DENSE_STATES = 64
 RESCALE = "map rewards into [0, 1], and add a constant feature"
@@ -75,7 +75,7 @@ def _draw(family: BuiltIn[Drawn], key: Key, zeta: Array) -> Drawn:
 def assemble(
     features: Features,
     rewards: Array,
-    transitions: Transitions,
+    transitions: TransitionForm,
     horizon: int,
     deviation: float = 0.0,
     initial: Array | None = None,
@@ -99,12 +99,12 @@ def check_gap(gap: float | None, actions: int, dim: int) -> None:
         raise InputError("gap= needs at least 2 actions and 2 features: raise them or drop it.")
 
 
-def compact(moves: Factored) -> Transitions:
+def compact(moves: Factored) -> TransitionForm:
     """The form that is quicker to sample: a table if it is small."""
     return Dense(moves.dense()) if moves.anchors.shape[-1] <= MOST_DENSE_STATES else moves
 
 
-def low_rank(mixture: Array, anchors: Array) -> Transitions:
+def low_rank(mixture: Array, anchors: Array) -> TransitionForm:
     """The transitions mixture·anchors, without jumps."""
     return compact(Factored(mixture, anchors, jnp.zeros(mixture.shape[:-1], jnp.int32), as_real(0)))
 

@@ -18,7 +18,7 @@ from jaxlinrl.envs.families import sampling
 from jaxlinrl.envs.matrices import stored_stages
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import reachable
-from jaxlinrl.envs.transitions import Dense, Sparse, Transitions
+from jaxlinrl.envs.transitions import Dense, Sparse, TransitionForm
 
 TARGETS = ("both", "rewards", "transitions")
 Pick = Callable[[Array], Array]
@@ -98,7 +98,7 @@ def moved(mdp: MDP, zeta: Array, misspecify: str, shifts: Array, pick: Pick) -> 
     return dataclasses.replace(mdp, stage_rewards=rewards, transitions=moves)
 
 
-def _with_jumps(mdp: MDP, pick: Pick, zeta: Array) -> Transitions:
+def _with_jumps(mdp: MDP, pick: Pick, zeta: Array) -> TransitionForm:
     moves = mdp.transitions
     visited = reachable(mdp)
     # Rolling sends the last stage to the start states. Where it leads makes no difference.

@@ -11,16 +11,15 @@ from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import Blocks, Features, OneHot
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real, is_traced
 from jaxlinrl.envs.checks import check_model, check_zeta
 from jaxlinrl.envs.families.base import compact
 from jaxlinrl.envs.inputs import (
-    RealArray,
     keeping_float64,
     own_copy,
     per_pair,
-    real_array,
     sizes_of,
     whole_array,
     with_stages,
@@ -29,7 +28,7 @@ from jaxlinrl.envs.io.unavailable import with_stand_ins
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.rewards import discounted, noise_fields
 from jaxlinrl.envs.structure import Form, outline, structured
-from jaxlinrl.envs.transitions import Dense, Factored, Sparse, Transitions
+from jaxlinrl.envs.transitions import Dense, Factored, Sparse, TransitionForm
 
 GivenFeatures = ArrayLike | OneHot | Blocks
 """An array, or one of the compact forms that a model's `stage_features` may be."""
@@ -223,7 +222,7 @@ def _assemble(
     arrays = {name: own_copy(x) for name, x in arrays.items() if name not in forms}
     features, lists = given["features"], given.get("transitions")
     with keeping_float64((arrays, forms, initial, reward_noise, zeta)):
-        moves: Transitions
+        moves: TransitionForm
         if isinstance(lists, Sparse):
             moves = Sparse(jnp.asarray(lists.successors, jnp.int32), as_real(lists.probabilities))
         elif "transitions" in arrays:
@@ -247,7 +246,7 @@ def _assemble(
     return structured(mdp)
 
 
-def _means(rewards: Array, moves: Transitions, actions: int) -> Array:
+def _means(rewards: Array, moves: TransitionForm, actions: int) -> Array:
     """`[T, S, A]`. The reward of a transition that cannot happen may be anything."""
     if rewards.ndim == 3:
         return jnp.broadcast_to(rewards, (*rewards.shape[:2], actions))

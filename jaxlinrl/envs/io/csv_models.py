@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.given import real_array
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl.envs.inputs import real_array, some
+from jaxlinrl.envs.inputs import some
 from jaxlinrl.envs.io.csv_pairs import keep_outcome, read_features, read_rewards, read_stages
 from jaxlinrl.envs.io.csv_tables import (
     Sheet,

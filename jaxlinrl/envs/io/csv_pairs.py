@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxlinrl._base.errors import InputError, whole_number
+from jaxlinrl._base.given import first_true
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl.envs.features import normalize_features
-from jaxlinrl.envs.inputs import first_true, some
+from jaxlinrl.envs.inputs import some
 from jaxlinrl.envs.io.csv_tables import Sheet, Source, find, plain, read_indices, read_names
 from jaxlinrl.envs.io.dynamics import Dynamics
 from jaxlinrl.envs.mdp import MDP

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.given import first_true
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl.envs.inputs import first_true, some
+from jaxlinrl.envs.inputs import some
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.feature_forms import OneHot
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.numerics import is_traced
-from jaxlinrl.envs.inputs import RealArray, per_pair, real_array
+from jaxlinrl.envs.inputs import per_pair
 from jaxlinrl.envs.io.arrays import GivenFeatures, from_arrays
 from jaxlinrl.envs.io.unavailable import absorbing, borrowed, find_stand_ins
 from jaxlinrl.envs.mdp import MDP

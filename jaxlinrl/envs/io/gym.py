@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
+from jaxlinrl._base.given import ROW_SUM_TOLERANCE, RealArray, first_true
 from jaxlinrl._base.host import check_model_size
-from jaxlinrl.envs.checks import ROW_SUM_TOLERANCE
-from jaxlinrl.envs.inputs import RealArray, first_true
 from jaxlinrl.envs.io.arrays import start_rows
 from jaxlinrl.envs.io.dynamics import Dynamics, Names, TableFeatures, with_end
 from jaxlinrl.envs.mdp import MDP

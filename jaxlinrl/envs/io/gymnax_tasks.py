@@ -17,10 +17,11 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, check_known, unknown, whole_number
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.envs.feature_maps import FEATURE_MAPS, flattened, is_bounded
-from jaxlinrl.envs.inputs import RealArray, own_copy, real_array
+from jaxlinrl.envs.inputs import own_copy
 from jaxlinrl.envs.simulator import Simulator
 
 if TYPE_CHECKING:

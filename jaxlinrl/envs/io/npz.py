@@ -15,10 +15,11 @@ import numpy as np
 from jaxlinrl._base.errors import InputError, check_known, whole_number
 from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.files import replacing
+from jaxlinrl._base.given import RealArray, first_true, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl.envs.checks import check_model
-from jaxlinrl.envs.inputs import RealArray, first_true, keeping_float64, real_array, whole_array
+from jaxlinrl.envs.inputs import keeping_float64, whole_array
 from jaxlinrl.envs.io.arrays import from_arrays, from_factors
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.rewards import discounted

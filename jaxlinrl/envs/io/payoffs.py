@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
-from jaxlinrl.envs.inputs import real_array, some
+from jaxlinrl._base.given import real_array
+from jaxlinrl.envs.inputs import some
 from jaxlinrl.envs.io.csv_tables import (
     Sheet,
     find,

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError, whole_number
 from jaxlinrl._base.feature_forms import OneHot
+from jaxlinrl._base.given import RealArray, real_array
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.types import Shape
-from jaxlinrl.envs.inputs import RealArray, per_pair, real_array
+from jaxlinrl.envs.inputs import per_pair
 from jaxlinrl.envs.io.arrays import GivenFeatures, from_arrays
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.structure import outline, tabulated

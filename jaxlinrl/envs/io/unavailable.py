@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.feature_forms import OneHot, written_out
+from jaxlinrl._base.given import RealArray, first_true
 from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.numerics import as_real
-from jaxlinrl.envs.inputs import RealArray, first_true, some
+from jaxlinrl.envs.inputs import some
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.transitions import Dense, Factored, Sparse
 
