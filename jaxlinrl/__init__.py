@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from jaxlinrl import agents, analysis, envs, kernels, lemmas, regressions, report, testing
     from jaxlinrl._base.errors import InputError
+    from jaxlinrl._base.logged import Transitions
     from jaxlinrl.backends import advance, compiler_options, policy, result, simulate, start
     from jaxlinrl.envs import MDP, solve
+    from jaxlinrl.envs.io.logs import read_transitions
+    from jaxlinrl.learning import collect, fit, suboptimality
     from jaxlinrl.searching import read_experiment, search, tune
     from jaxlinrl.sweeps import ZETA, grid, load, merge, run_keys, sweep, verify
 
@@ -18,6 +21,9 @@ __version__ = "0.3.0"
 
 _HOMES = {
     "_base.errors": ["InputError"],
+    "_base.logged": ["Transitions"],
+    "envs.io.logs": ["read_transitions"],
+    "learning": ["collect", "fit", "suboptimality"],
     "backends": ["advance", "compiler_options", "policy", "result", "simulate", "start"],
     "envs": ["MDP", "solve"],
     "searching": ["read_experiment", "search", "tune"],
@@ -28,11 +34,14 @@ __all__ = [
     "MDP",
     "ZETA",
     "InputError",
+    "Transitions",
     "advance",
     "agents",
     "analysis",
+    "collect",
     "compiler_options",
     "envs",
+    "fit",
     "grid",
     "kernels",
     "lemmas",
@@ -40,6 +49,7 @@ __all__ = [
     "merge",
     "policy",
     "read_experiment",
+    "read_transitions",
     "regressions",
     "report",
     "result",
@@ -48,6 +58,7 @@ __all__ = [
     "simulate",
     "solve",
     "start",
+    "suboptimality",
     "sweep",
     "testing",
     "tune",

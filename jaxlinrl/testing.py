@@ -15,7 +15,15 @@ from jaxlinrl._base.loops import repeat
 from jaxlinrl._base.numerics import as_real, cast_floats
 from jaxlinrl._base.types import Tree
 from jaxlinrl.agents.boundary import prepare_agent
-from jaxlinrl.agents.protocol import Agent, Episode, Plan, State, one_keeps, optional
+from jaxlinrl.agents.protocol import (
+    Agent,
+    Episode,
+    Plan,
+    State,
+    one_keeps,
+    optional,
+    recommendation,
+)
 from jaxlinrl.backends import engine, native, simulate
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.envs import MDP, from_arrays
@@ -58,14 +66,21 @@ def _require(holds: ArrayLike, agent: Agent, message: str) -> None:
 
 
 def _test_models(agent: Agent, episodes: int) -> list[MDP]:
-    """An MDP and a bandit whose sizes all differ, less any that the agent refuses."""
-    models, refusal = [], None
+    """An MDP and a bandit whose sizes all differ, less any that the agent refuses.
+
+    If it refuses both, a bandit with one context.
+    """
+    models: list[MDP] = []
+    refusal = None
     low, high = optional(agent, "reward_range") or (0, 1)
-    for horizon in (3, 1):
-        rng, shape = np.random.RandomState(0), (horizon, 5, 4)
+    for horizon, states in ((3, 5), (1, 5), (1, 1)):
+        if models and states == 1:
+            break
+        rng, shape = np.random.RandomState(0), (horizon, states, 4)
         features = rng.dirichlet(np.ones(2), shape)
         rewards = low + (high - low) * (0.8 * features[..., 0] + 0.2 * rng.uniform(size=shape))
-        mdp = from_arrays(features, rng.dirichlet(np.ones(5), shape), rewards, reward_noise=0.1)
+        moves = rng.dirichlet(np.ones(states), shape)
+        mdp = from_arrays(features, moves, rewards, reward_noise=0.1)
         try:
             run.check_match(agent, mdp, episodes)
         except ValueError as error:
@@ -84,7 +99,7 @@ def _types(tree: object) -> dict[str, str]:
 
 def _check_types(agent: Agent, mdp: MDP, episodes: int) -> None:
     """What each method returns. Only shapes are needed, so trace this."""
-    problem, zero = run.problem_of(mdp, episodes), jnp.int32(0)
+    problem, zero = _match(agent, mdp, episodes).problem, jnp.int32(0)
     state = jax.tree.map(jnp.asarray, agent.init(problem))
     plan = agent.plan(problem, state, zero, jax.random.key(0))
     action = jnp.asarray(agent.act(problem, plan, zero, zero))
@@ -110,6 +125,11 @@ def _check_types(agent: Agent, mdp: MDP, episodes: int) -> None:
             change = f"{name} from {before.get(name, 'nothing')} to {after.get(name, 'nothing')}"
             message = f"{method} must keep the shapes and types of init, but changes {change}."
             _require(before.get(name) == after.get(name), agent, message)
+    if hasattr(agent, "recommend"):  # which refuses a wrong shape
+        recommendation(agent, problem, state, zero, jax.random.key(0))
+    if hasattr(agent, "is_done"):
+        done = jnp.asarray(agent.is_done(problem, state))
+        _require(done.shape == () and done.dtype == bool, agent, "is_done must be one bool.")
     healthy = jnp.asarray(optional(agent, "healthy")(problem, state))
     _require(healthy.shape == () and healthy.dtype == bool, agent, "healthy must be one bool.")
     diagnostics = optional(agent, "diagnostics")(problem, state)
@@ -215,7 +235,7 @@ def _check_behaviour(agent: Agent, mdp: MDP, episodes: int) -> None:
     estimates = audit.row.estimate
     finite = np.isfinite(estimates) | np.isnan(estimates).all()
     _require(finite, agent, "estimate must be finite.")
-    if hasattr(agent, "absorb"):
+    if hasattr(agent, "absorb") and not hasattr(agent, "is_done"):
         ahead = hasattr(agent, "first_change")
         test = "first_change" if ahead else "keeps_plan"
         message = f"an agent with {test} must ignore plan's start and key."

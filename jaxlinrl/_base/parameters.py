@@ -141,6 +141,8 @@ def within_bounds(owner: object) -> jax.Array:
     for field, value in _values(owner):
         for word, bound, leaf in _bounded(field, value):
             holds &= jnp.all(_BOUNDS[word](jnp.asarray(leaf, float), bound))
+        if dataclasses.is_dataclass(value) and not field.metadata.get("static"):
+            holds &= within_bounds(value)
     return holds
 
 

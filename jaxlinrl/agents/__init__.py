@@ -12,12 +12,15 @@ from jaxlinrl.agents.boundary import compile_methods
 from jaxlinrl.agents.cert_lsvi_ucb import CertLSVIUCB
 from jaxlinrl.agents.ds_oful import DSOFUL
 from jaxlinrl.agents.eleanor import Eleanor
+from jaxlinrl.agents.lingape import LinGapE
 from jaxlinrl.agents.linucb import LinUCB
 from jaxlinrl.agents.lsvi_leader import LSVILeader
 from jaxlinrl.agents.lsvi_phe import LSVIPHE
 from jaxlinrl.agents.lsvi_ucb import LSVIUCB
 from jaxlinrl.agents.lsvi_ucb_plus import LSVIUCBPlus
+from jaxlinrl.agents.offline import Offline
 from jaxlinrl.agents.on_regression import RegressionAgent, SelectiveAgent
+from jaxlinrl.agents.pevi import PEVI
 from jaxlinrl.agents.phased_elimination import PhasedElimination
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.agents.psrl import PSRL
@@ -26,8 +29,10 @@ from jaxlinrl.agents.rare_lsvi_ucb import RareLSVIUCB
 from jaxlinrl.agents.sup_linucb import SupLinUCB
 from jaxlinrl.agents.ucbvi import UCBVI
 from jaxlinrl.agents.uniform import Uniform
+from jaxlinrl.agents.vapvi import VAPVI
+from jaxlinrl.agents.warm import Warm
 
-BUILT_IN: dict[str, type[Agent]] = {
+ONLINE: dict[str, type[Agent]] = {
     cls.__name__: cls
     for cls in (
         *(CertLSVIUCB, LSVIUCB, LinUCB, Eleanor, DSOFUL, RandomizedLSVI, UCBVI, Uniform),
@@ -35,6 +40,8 @@ BUILT_IN: dict[str, type[Agent]] = {
         *(LSVILeader, LSVIUCBPlus, RareLSVIUCB, LSVIPHE, PSRL),
     )
 }
+"""Those that are judged by their regret."""
+BUILT_IN = ONLINE | {cls.__name__: cls for cls in (PEVI, VAPVI, LinGapE, Offline, Warm)}
 for _cls in BUILT_IN.values():
     compile_methods(_cls)
 
@@ -42,8 +49,10 @@ __all__ = [
     "DSOFUL",
     "LSVIPHE",
     "LSVIUCB",
+    "PEVI",
     "PSRL",
     "UCBVI",
+    "VAPVI",
     "Agent",
     "Balancing",
     "CertLSVIUCB",
@@ -51,7 +60,9 @@ __all__ = [
     "Episode",
     "LSVILeader",
     "LSVIUCBPlus",
+    "LinGapE",
     "LinUCB",
+    "Offline",
     "PhasedElimination",
     "Problem",
     "RandomizedLSVI",
@@ -60,5 +71,6 @@ __all__ = [
     "SelectiveAgent",
     "SupLinUCB",
     "Uniform",
+    "Warm",
     "parameter",
 ]

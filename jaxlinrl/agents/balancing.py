@@ -98,6 +98,7 @@ class Balancing(Agent[State, Plan]):
     )
 
     anytime: ClassVar = True
+    short_episodes: ClassVar = True
 
     @property
     def uses_start(self) -> bool:  # type: ignore[override]

@@ -19,7 +19,7 @@ from jaxlinrl._base.types import PyTree, Tree, check_shapes
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 
 _REQUIRED = ("init", "plan", "act", "update")
-_OPTIONAL = ("estimate", "diagnostics", "internals", "healthy", "_actions")
+_OPTIONAL = ("estimate", "diagnostics", "internals", "healthy", "_actions", "recommend", "is_done")
 _LASTING = ("keeps_plan", "first_change", "absorb")
 
 
@@ -53,6 +53,11 @@ def prepare_agent(agent: Tree) -> Tree:
 
 def _prepared(owner: PyTree) -> PyTree:
     check_parameters(owner)
+    for field in dataclasses.fields(owner):
+        if isinstance(inner := getattr(owner, field.name), type) and not field.metadata.get(
+            "static"
+        ):
+            raise InputError(f"{inner.__name__} is a class: pass an instance, {inner.__name__}().")
     changes = {
         field.name: jax.tree.map(
             functools.partial(_convert, field), getattr(owner, field.name), is_leaf=_has_fields

@@ -101,6 +101,7 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
     )
 
     uses_start: ClassVar = True
+    short_episodes: ClassVar = True
 
     @classmethod
     def theory(
@@ -137,7 +138,8 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
         return dataclasses.replace(told, constraint="both")._by_theorem(horizon, episodes, delta)
 
     def init(self, problem: Problem) -> State:
-        return super().init(problem)._replace(infeasible=jnp.int32(0), short=jnp.int32(0))
+        none = jnp.int32(0)
+        return State(*super().init(problem)[:2], none, none, none if problem.logged else None)
 
     def plan(self, problem: Problem, state: State, start: Index, key: Key) -> ReviewedPlan:
         (radii, ball, box), samples = self._limits(problem, state), state.samples
@@ -160,13 +162,18 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
 
     def update(self, problem: Problem, state: State, plan: ReviewedPlan, episode: Episode) -> State:
         flaws = jnp.int32(~plan.feasible), jnp.int32(plan.short)
-        counts = jax.tree.map(jnp.add, state[2:], flaws)
-        return State(state.samples.add(problem, episode), state.dims, *counts)
+        infeasible, short = jax.tree.map(jnp.add, state[2:4], flaws)
+        samples = state.samples.add(problem, episode)
+        return state._replace(samples=samples, infeasible=infeasible, short=short)
+
+    def _observe(self, problem: Problem, state: State, episode: Episode) -> State:
+        unplanned = jax.tree.map(lambda count: count + 1, state.unplanned)
+        return state._replace(samples=state.samples.add(problem, episode), unplanned=unplanned)
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
-        played = state.samples.episodes
-        plans = jnp.maximum(jnp.stack([played, played // EVERY]), 1)
-        shares = as_real(jnp.array(state[2:])) / as_real(plans)
+        last, first = state.samples.episodes, 0 if state.unplanned is None else state.unplanned
+        plans = jnp.maximum(jnp.stack([last - first, last // EVERY - first // EVERY]), 1)
+        shares = as_real(jnp.array(state[2:4])) / as_real(plans)
         return {"infeasible_share": shares[0], "shortfall_share": shares[1]}
 
     def internals(self, problem: Problem, state: State, plan: ReviewedPlan) -> dict[str, Array]:

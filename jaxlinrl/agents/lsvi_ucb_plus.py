@@ -15,6 +15,7 @@ from jaxlinrl._base.parameters import parameter
 from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.kernels.induction import later_values, replanned
+from jaxlinrl.kernels.problem import taken
 from jaxlinrl.regressions import Design, Regression, regression
 
 
@@ -82,6 +83,7 @@ class LSVIUCBPlus(Agent[State, Plan]):
 
     reward_range: ClassVar = (0.0, 1.0)
     anytime: ClassVar = True
+    short_episodes: ClassVar = True
 
     def init(self, problem: Problem) -> State:
         lower = jnp.zeros((problem.horizon, problem.states, problem.actions), real())
@@ -111,7 +113,9 @@ class LSVIUCBPlus(Agent[State, Plan]):
         stages = jnp.arange(problem.horizon, dtype=jnp.int32)
         weights, steps = jax.vmap(weigh)(stages, later_values(state.plan.values))
         samples = state.samples.add(problem, episode, weights=weights)
-        state = state._replace(samples=samples, growth=state.growth.plus(steps))
+        state = state._replace(
+            samples=samples, growth=state.growth.plus(taken(problem, episode, steps))
+        )
         doubled = at_least(state.growth.value.max(), math.log(2))
         return rarely(doubled, lambda state: self._replanned(problem, state), state)
 

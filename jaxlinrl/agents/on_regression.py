@@ -1,5 +1,7 @@
 """The bases of agents that are a design and a rule, and leave the rest to their regression."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,7 +9,7 @@ from jax import Array
 from jaxlinrl._base.types import Index, Key
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.regressions import Design, Policy, Regression, Rule, regression
-from jaxlinrl.regressions.rules import Decided, same_rule
+from jaxlinrl.regressions.rules import Decided, Habits, as_pytree, same_rule
 
 
 def acting_on(
@@ -41,6 +43,8 @@ class RegressionAgent(Agent[Regression[Decided], Policy[Decided]]):
         >>> float(jl.simulate(Greedy(), arms, jax.random.key(0), 100).regret[-1])
         50.0
     """
+
+    short_episodes: ClassVar[bool] = True
 
     def design(self, problem: Problem) -> Design:
         """The regressions that the agent keeps.
@@ -83,6 +87,15 @@ class RegressionAgent(Agent[Regression[Decided], Policy[Decided]]):
 
     def healthy(self, problem: Problem, state: Regression) -> Array:
         return state.healthy(problem)
+
+    def _observe(self, problem: Problem, state: Regression, episode: Episode) -> Regression | None:
+        """`update` without a plan, unless the rule has a say in where samples go."""
+        rule = as_pytree(self.rule(problem, episode.number))
+        return (
+            None
+            if Habits.of(state._context(problem), rule).selects
+            else state.add(problem, episode)
+        )
 
     def _actions(self, problem: Problem, plan: Policy[Decided]) -> Array:
         """`[H, S]`, what `act` gives everywhere."""

@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from jaxlinrl._base.classes import blank_apart
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.loops import repeat
+from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.types import Index, Key, PyTree
 from jaxlinrl.kernels.problem import Episode, NeedsTableError, Problem, SimulatorProblem, columns_of
 
@@ -19,11 +20,14 @@ __all__ = [
     "NeedsTableError",
     "Problem",
     "SimulatorProblem",
+    "actions_of",
     "check_bandit",
     "columns_of",
     "each_keeps",
+    "fixed_policy",
     "one_keeps",
     "optional",
+    "recommendation",
     "stands_for",
 ]
 
@@ -45,6 +49,9 @@ class Agent(Generic[State, Plan]):
     `first_change`. It is then replanned only when it must be, and its plans must ignore `start`
     and `key`. `jl.testing.check_agent` tests all of this.
 
+    An agent whose answer is not the policy that it plays defines `recommend`, and one that can stop
+    defines `is_done`.
+
     Attributes:
         reward_range: The least and greatest mean reward that the algorithm assumes, or None. Other
             models are refused.
@@ -52,6 +59,9 @@ class Agent(Generic[State, Plan]):
             extended.
         uses_start: Must be True if the plan depends on `start`. Judging the final policy then
             takes a plan for each start.
+        short_episodes: True if `update` also takes logged episodes that end early. Their later
+            actions and states are −1, and a next state of −1 has the value 0. `Regression.add`
+            takes them. Set it in the class that defines `update`.
 
     Examples:
         An agent that plays the actions in turn loses 0.5 in every other round here:
@@ -76,8 +86,11 @@ class Agent(Generic[State, Plan]):
     reward_range: ClassVar[tuple[float, float] | None] = None
     anytime: ClassVar[bool] = False
     uses_start: ClassVar[bool] = False
+    short_episodes: ClassVar[bool] = False
     _sized_by_budget: ClassVar[bool] = False
     """True if the state has no room for more than `problem.episodes`."""
+    _told_optimum: ClassVar[bool] = False
+    """True if it needs `problem.optimal`."""
 
     def __new__(cls, *arguments: object, **keywords: object) -> Self:
         return blank_apart(cls)
@@ -190,7 +203,33 @@ class Agent(Generic[State, Plan]):
     if TYPE_CHECKING:
         __dataclass_fields__: ClassVar[dict[str, Any]]
 
-        # These have no default: having them is what says that a plan can last.
+        # These have no default: having them is what says that the agent does so.
+
+        def recommend(self, problem: Problem, state: State, start: Index, key: Key) -> Array:
+            """The policy to judge, in place of the one that it would play next. It needs a table.
+
+            Its runs then have the exact `suboptimality` of that policy at each report point.
+
+            Args:
+                problem: What the agent knows in advance: the sizes and the features.
+                state: What it has learnt so far.
+                start: s₁. Ignore it, unless `uses_start` is True.
+                key: The one that the next episode's `plan` gets.
+
+            Returns:
+                Integer actions `[H, S]`, or probabilities `[H, S, A]`.
+            """
+
+        def is_done(self, problem: Problem, state: State) -> Array:
+            """One bool, which is asked after each episode. Once it is True, the state stays fixed.
+
+            Its runs then have `stopped`, `stopped_at`, `stopping_time` and `correct`. An answer is
+            correct if its suboptimality is at most the agent's attribute `accuracy`, or else 0.
+
+            Args:
+                problem: What the agent knows in advance: the sizes and the features.
+                state: What it has learnt so far.
+            """
 
         def keeps_plan(self, problem: Problem, plan: Plan, episode: Episode) -> Array:
             """One bool, which is True only if the next episode's plan would be the same.
@@ -247,8 +286,42 @@ def optional(agent: object, name: str) -> Any:
 
 def stands_for(agent: object, shortcut: str, method: str) -> bool:
     """Whether an agent has a shortcut for its own method, and not for one that it overrides."""
-    owners = (vars(cls).keys() & {shortcut, method} for cls in type(agent).__mro__)
-    return shortcut in next(filter(None, owners), ())
+    owners = (vars(cls) for cls in type(agent).__mro__)
+    owner = next((names for names in owners if shortcut in names or method in names), ())
+    if "_wrapped" in owner:  # which hands both on to another agent
+        return stands_for(optional(agent, "_wrapped"), shortcut, method)
+    return shortcut in owner
+
+
+def actions_of(agent: Agent[State, Plan], problem: Problem, plan: Plan) -> Array:
+    """`[H, S]`, a plan's actions."""
+    if stands_for(agent, "_actions", "act"):
+        return jnp.asarray(optional(agent, "_actions")(problem, plan), jnp.int32)
+    stages, states = (jnp.arange(n, dtype=jnp.int32) for n in (problem.horizon, problem.states))
+    act = jax.vmap(lambda stage, s: jnp.int32(agent.act(problem, plan, stage, s)), (None, 0))
+    return jnp.asarray(jax.vmap(act, (0, None))(stages, states))
+
+
+def fixed_policy(agent: object, problem: Problem) -> Array | None:
+    """`[H or 1, S or 1, A]`, the probabilities that it plays in every episode, if it has such."""
+    fixed = stands_for(agent, "_chances", "act") and hasattr(agent, "_chances")
+    return jnp.asarray(optional(agent, "_chances")(problem)) if fixed else None
+
+
+def recommendation(
+    agent: Agent[State, Plan], problem: Problem, state: State, start: Index, key: Key
+) -> Array:
+    """int32 actions `[H, S]` or probabilities `[H, S, A]`: its own, or those that it would play."""
+    if not hasattr(agent, "recommend"):
+        return actions_of(agent, problem, agent.plan(problem, state, start, key))
+    policy = jnp.asarray(agent.recommend(problem, state, start, key))
+    sizes = problem.horizon, problem.states, problem.actions
+    if policy.shape != (sizes[:2] if (whole := policy.dtype.kind in "iu") else sizes):
+        raise InputError(
+            f"{type(agent).__name__}'s recommend must give integer actions {list(sizes[:2])} or "
+            f"probabilities {list(sizes)}, not {policy.dtype}{list(policy.shape)}."
+        )
+    return jnp.asarray(policy, jnp.int32) if whole else as_real(policy)
 
 
 def check_bandit(name: str, horizon: int) -> None:

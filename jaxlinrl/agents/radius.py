@@ -21,6 +21,8 @@ class State(NamedTuple):
     """`[]` int32, how many episodes had no feasible plan. LinUCB has none."""
     short: Array | None = None
     """Likewise, how many plans were seen to fall short."""
+    unplanned: Array | None = None
+    """Likewise, how many episodes were logged ones, if any were."""
 
 
 @dataclasses.dataclass(frozen=True)

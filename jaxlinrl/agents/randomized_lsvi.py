@@ -27,6 +27,7 @@ class DrawingAgent(Agent[Regression, Array]):
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)
 
     anytime: ClassVar = True
+    short_episodes: ClassVar = True
 
     def init(self, problem: Problem) -> Regression:
         return regression(problem, Design(self.ridge, self.sigma))

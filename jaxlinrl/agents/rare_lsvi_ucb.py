@@ -65,6 +65,7 @@ class RareLSVIUCB(Agent[State, Policy[Choice]]):
 
     reward_range: ClassVar = Nominal(0.0, 1.0)
     anytime: ClassVar = True
+    short_episodes: ClassVar = True
 
     def init(self, problem: Problem) -> State:
         growth = Growth.empty(problem, Design(self.ridge, self.beta), self._rule(problem))

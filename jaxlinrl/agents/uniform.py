@@ -31,6 +31,7 @@ class Uniform(Agent[tuple[()], Array]):
     """
 
     anytime: ClassVar = True
+    short_episodes: ClassVar = True
 
     def init(self, problem: Problem) -> tuple[()]:
         return ()

@@ -4,6 +4,7 @@ Everything is measured on the state-actions that some policy can reach, with Num
 functions take one concrete model, and cannot be jitted.
 """
 
+from jaxlinrl.analysis.covering import Coverage, coverage
 from jaxlinrl.analysis.description import Description, describe
 from jaxlinrl.analysis.fits import Bounds
 from jaxlinrl.analysis.linearity import Misspecification, inherent_bellman_error, misspecification
@@ -13,10 +14,12 @@ from jaxlinrl.analysis.values import Approximant, best_approximant, policy_value
 __all__ = [
     "Approximant",
     "Bounds",
+    "Coverage",
     "Description",
     "Misspecification",
     "UniSoft",
     "best_approximant",
+    "coverage",
     "describe",
     "inherent_bellman_error",
     "misspecification",

@@ -201,7 +201,8 @@ def _compiled_step(
     return progress._options.within(caller, lambda *xs: function(*xs, how, caller), progress, *rest)
 
 
-def _integer(name: str, value: ArrayLike, most: int | None = None) -> int | Array:
+def integer(name: str, value: ArrayLike, most: int | None = None) -> int | Array:
+    """An argument that is one whole number from 0, and may be traced."""
     if not is_traced(value):
         return whole_number(name, np.asarray(value).tolist(), 0, most)
     value = jnp.asarray(value)
@@ -236,7 +237,7 @@ def advance(progress: Progress[State], episodes: ArrayLike) -> Progress[State]:
         (3, 8)
     """
     _check_one(progress)
-    count = _integer("episodes", episodes)
+    count = integer("episodes", episodes)
     capped = np.int32(min(count, progress._options.episodes)) if isinstance(count, int) else count
     return dataclasses.replace(progress, _carry=_step(_advance, progress, capped))
 
@@ -310,5 +311,5 @@ def policy(progress: Progress, start: ArrayLike | None = None) -> Array:
     if (states := progress._given.mdp.states) is None:
         raise InputError("A Simulator has no table of states, so there is no whole policy to give.")
     if start is not None:
-        start = _integer("start", start, states - 1)
+        start = integer("start", start, states - 1)
     return _step(_policy, progress, start)

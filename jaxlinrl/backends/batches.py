@@ -94,9 +94,8 @@ class BatchProgram:
         """The shapes of the diagnostics that have a value at each report point."""
         if run.regret_kind(mdp) != "exact":
             self.probed["returns"] = self._carry.tally.curve
-        self._bytes = (
-            (model_bytes, self.state_bytes) if shared else (0, model_bytes + self.state_bytes)
-        )
+        own = self.state_bytes + tree_bytes(agent)  # which may hold data
+        self._bytes = (model_bytes, own) if shared else (0, model_bytes + own)
 
     def diagnostics(self) -> dict[str, jax.ShapeDtypeStruct]:
         """The shapes of one run's, with its probes'."""

@@ -20,7 +20,8 @@ from jaxlinrl._base.types import Tree
 from jaxlinrl.backends.mapping import over_runs
 from jaxlinrl.backends.paths import Settings
 from jaxlinrl.backends.transformations import forward_only, in_precision, narrowed
-from jaxlinrl.simulation import Carry, Match, Run, Watch, probes, programs, run
+from jaxlinrl.simulation import Carry, Match, Model, Run, Watch, probes, programs, run
+from jaxlinrl.simulation.recommending import recommends
 from jaxlinrl.simulation.run import Given
 from jaxlinrl.simulation.schedule import Points, report_points
 
@@ -118,15 +119,21 @@ class Options(NamedTuple):
 
 
 def checked(
-    given: Given, episodes: int, record: bool, at: Points, loop: str, watch: Watch
+    given: Given, episodes: int, record: bool, at: Points, loop: str, watch: Watch | None
 ) -> tuple[Given, np.ndarray, Options]:
-    """A user's arguments, with the agent prepared, as `begin` and `whole_run` take them."""
+    """A user's arguments, with the agent prepared, as `begin` and `whole_run` take them.
+
+    A `watch` of None records nothing, not even of a recommendation.
+    """
     (agent, mdp, key), points = given, report_points(episodes, at)
     check_known("loop", [loop], ("events", "plain"))
     typed = hasattr(key, "dtype") and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
     if np.shape(key) != (() if typed else (2,)):
         raise InputError("key must be one key, such as jax.random.key(0). Use vmap for several.")
     episodes = int(episodes)
+    if watch is not None and isinstance(mdp, Model) and recommends(agent, mdp):
+        watch = watch.judging()
+    watch = watch or Watch()
     given = given._replace(agent=programs.ready(agent, mdp, episodes, watch))
     x64 = real() == np.float64
     options = Options(episodes, bool(record), loop == "plain", watch, x64, Classes.of(given))

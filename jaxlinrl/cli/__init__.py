@@ -22,6 +22,7 @@ from jaxlinrl.cli.bench import bench
 from jaxlinrl.cli.explain import explain
 from jaxlinrl.cli.inspect import inspect
 from jaxlinrl.cli.listing import listing
+from jaxlinrl.cli.offline_curves import offline
 from jaxlinrl.cli.plot import plot
 from jaxlinrl.cli.reproduce import reproduce
 from jaxlinrl.cli.search import search
@@ -40,7 +41,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (sweep, tune, verify, search, plot, explain, merge, reproduce, inspect, bench):
+_COMMANDS = sweep, offline, tune, verify, search, plot, explain, merge, reproduce, inspect, bench
+for _command in _COMMANDS:
     app.command()(_command)
 app.command("list")(listing)
 

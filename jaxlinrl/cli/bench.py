@@ -11,7 +11,7 @@ import typer
 
 from jaxlinrl._base.errors import InputError, check_known
 from jaxlinrl.cli.flags import OverwriteFlag, flag, parse_options, switch
-from jaxlinrl.cli.outputs import print_columns
+from jaxlinrl.cli.printing import print_columns
 
 if TYPE_CHECKING:
     from jaxlinrl.benchmark.agreement import Agreement

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from jaxlinrl.cli.flags import ResultsArgument, flag
-from jaxlinrl.cli.outputs import print_columns
+from jaxlinrl.cli.printing import print_columns
 
 if TYPE_CHECKING:
     from jaxlinrl.explanation.breaches import Breach

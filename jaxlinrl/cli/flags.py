@@ -80,6 +80,9 @@ SeedsFlag = Annotated[str | None, flag("N", "Number of seeds. Default 64.")]
 EpisodesFlag = Annotated[str | None, flag("K", "Episodes per run, such as 1e5. Default 2000.")]
 RootSeedFlag = Annotated[int | None, flag("N", "Gives independent runs. Default 0.")]
 PrecisionFlag = Annotated[str | None, flag("TYPE", "float64 (default) or float32.")]
+OfFlag = Annotated[
+    str | None, flag("NAME", "regret, or suboptimality, which is the default for offline agents.")
+]
 OverwriteFlag = Annotated[bool, switch("--overwrite", "Replace what other work left in --out.")]
 ResultsArgument = Annotated[Path, typer.Argument(help="A results.nc, or its folder.")]
 
@@ -138,11 +141,15 @@ def draft_of(
     model: str | None = None,
     options: list[str] | None = None,
     budget: int | None = None,
+    offline: Section | None = None,
 ) -> "Draft":
-    """The experiment of a file and the flags that override it."""
+    """The experiment of a file and the flags that override it.
+
+    `offline` stands in for a missing file, and gives each agent a behaviour if it has none.
+    """
     from jaxlinrl.config import experiment_files as files
 
-    chosen = agents or settings or ranges or model or options
+    chosen = agents or settings or ranges or model or options or offline
     if file is None and not chosen:
         return files.read_draft(_DEFAULT_SWEEP, **overrides)
     if file is not None and files.is_results(file):
@@ -152,7 +159,7 @@ def draft_of(
                 "--model and --option, or write an experiment file."
             )
         return files.read_draft(file, **overrides)
-    table, near = (files.read_table(file), file.parent) if file else ({}, Path())
+    table, near = (files.read_table(file), file.parent) if file else (dict(offline or {}), Path())
     table |= overrides
     models = {"": {"name": model}} if model else files.model_tables(table)
     for each in models.values():
@@ -161,6 +168,8 @@ def draft_of(
     tables = files.agent_tables(table)
     tables = table["agents"] = _choose(agents, tables) if agents else tables
     set_values(tables, settings, near)
+    for own in (own for each in tables.values() for own in each if offline):
+        own.setdefault("behaviour", "uniform")
     for item in ranges or []:
         for own, name, values in _targets("--tune", item, tables, near):
             own.pop(name, None)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from jaxlinrl._base.errors import unknown
-from jaxlinrl.cli.outputs import print_columns
+from jaxlinrl.cli.printing import print_columns
 
 # The sections of a docstring that the table of parameters replaces, or that only Python can use.
 _FOR_PYTHON = r"(?m)^(Args|Attributes|Examples):\n(( .*)?(\n|$))*"
@@ -60,9 +60,14 @@ def _text(thing: object) -> str:
 
 
 def _show(cls: type, whole: bool = False) -> None:
+    from jaxlinrl.config.wrapping import WRAPPING
+    from jaxlinrl.sweeps.spec.settings import WRAPPERS
+
     text = _text(cls)
     print(f"{cls.__name__}: {text if whole else text.splitlines()[0]}" + "\n" * whole)
     rows = _parameters(cls)
+    if cls.__name__ in WRAPPERS:  # which flags and files ask for by these keys of another agent
+        rows = [[x, "none", f"set for any agent: {WRAPPING[x]}"] for x, *_ in rows if x in WRAPPING]
     if hasattr(cls, "theory"):
         rows.append(["theory", "false", "take the paper's constants for the model's sizes"])
     print_columns(rows, indent="  ")

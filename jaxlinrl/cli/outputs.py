@@ -1,4 +1,4 @@
-"""What commands show: progress, columns of text, and the reports of a finished sweep."""
+"""What commands show: progress, and the reports of a finished sweep."""
 
 import contextlib
 import math
@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
+
+from jaxlinrl.cli.answers import write_stopping, write_suboptimality
+from jaxlinrl.cli.printing import print_columns, print_summary
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -68,24 +71,6 @@ def resumable(folder: Path) -> Iterator[None]:
         raise typer.Exit(130) from None
 
 
-def print_columns(rows: list[list[str]], right: range = range(0), indent: str = "") -> None:
-    """Print aligned columns, with those in `right` flush right. Nothing is read as markup."""
-    from rich.cells import cell_len
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        pads = enumerate(" " * (widths[n] - cell_len(cell)) for n, cell in enumerate(row))
-        cells = (pad + row[n] if n in right else row[n] + pad for n, pad in pads)
-        print(indent + "  ".join(cells).rstrip())
-
-
-def with_reasons(rows: list[list[str]], table: "DataFrame") -> list[list[str]]:
-    """A header and the rows of `table`, with its `why_not_ok` last if any run is not ok."""
-    if not any(table["why_not_ok"]):
-        return rows
-    return [[*row, why] for row, why in zip(rows, ["why", *table["why_not_ok"]], strict=True)]
-
-
 def write_reports(data: "Dataset", folder: Path) -> None:
     """Print final regret or returns, and any inequalities' breaks, and write their reports."""
     from jaxlinrl import report
@@ -96,14 +81,21 @@ def write_reports(data: "Dataset", folder: Path) -> None:
     table_name, *figure_names = OF_REGRET
     table = report.summary(data)
     report.write_table(table, folder / table_name)
-    episodes, seeds = int(data["episode"][-1]), data.sizes["seed"]
-    words, note = _HEADINGS[quantities.regret_kind(data)]
-    print(f"{words} after {episodes:,} episodes, over {seeds:,} seed{'s' * (seeds > 1)}{note}")
-    _print_summary(table)
+    further: list[str] = []
+    # The regret of an offline agent is only its behaviour's.
+    if not all(name.startswith("Offline(") for name in data["algorithm"].values.tolist()):
+        words, note = _HEADINGS[quantities.regret_kind(data)]
+        print_summary(words, data, table, note)
+        print(end="\n" * ("judged_by" in data.attrs))
+    further += write_suboptimality(data, folder) if "judged_by" in data.attrs else []
+    further += write_stopping(data, folder) if {"stopped", "stopping_time"} <= {*data} else []
+    if failed := table["not_ok"].sum():
+        note = f"Note: {failed:,} runs are not ok. They are counted, and left out of statistics."
+        print(note, file=sys.stderr)
     figure = report.regret_figure(data)
     for name in figure_names:
         report.save_figure(figure, folder / name)
-    further = write_breaks(data, folder) if "inequality" in data.dims else []
+    further += write_breaks(data, folder) if "inequality" in data.dims else []
     print(f"Wrote {', '.join((RESULTS, *OF_REGRET, *further))} in {folder}")
 
 
@@ -150,17 +142,3 @@ def _print_breaks(table: "DataFrame") -> None:
         if runs := part["undefined"].sum():
             print(f"  Its slack was NaN in {runs:,} runs: claim nothing there, with jnp.inf.")
     print()
-
-
-def _print_summary(table: "DataFrame") -> None:
-    from jaxlinrl.report.tables import number, with_interval
-
-    labels = list(table.filter(["model", "agent"]))
-    rows = [[*labels, "zeta", "mean [95% interval]", "median", "not ok"]]
-    for row in table.itertuples():
-        names, mean = [getattr(row, x) for x in labels], with_interval(row.mean, row.low, row.high)
-        rows.append([*names, f"{row.zeta:g}", mean, number(row.median), f"{row.not_ok:,}"])
-    print_columns(with_reasons(rows, table), right=range(len(labels) + 1, len(rows[0])))
-    if failed := table["not_ok"].sum():
-        note = f"Note: {failed:,} runs are not ok. They are counted, and left out of statistics."
-        print(note, file=sys.stderr)

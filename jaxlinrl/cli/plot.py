@@ -58,7 +58,8 @@ def plot(
         list[str] | None,
         flag(
             "NAME",
-            "returns, a diagnostic or a probe in place of regret. A table takes several. "
+            "returns, suboptimality, a diagnostic or a probe in place of regret. A table takes "
+            "several. "
             "Default: regret, or returns where regret is unknown.",
         ),
     ] = None,
@@ -89,7 +90,8 @@ def plot(
     kind = kind or ("final" if no_curve else "regret")
     ends = None if quantiles is None else parse_list(quantiles)
     options = _options(kind, names, x=x or None, y=y or None, colour=colour, quantiles=ends)
-    data = report.tuned(data) if tuned else data
+    aim = names[0] if names[:1] in (["suboptimality"], ["final_suboptimality"]) else None
+    data = report.tuned(data, of=aim) if tuned else data
 
     out = out or (results if results.is_dir() else results.parent)
     parts = [

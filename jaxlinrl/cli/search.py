@@ -7,13 +7,8 @@ import typer
 
 from jaxlinrl.cli import flags
 from jaxlinrl.cli.flags import flag
-from jaxlinrl.cli.outputs import (
-    print_columns,
-    resumable,
-    showing_progress,
-    with_reasons,
-    write_breaks,
-)
+from jaxlinrl.cli.outputs import resumable, showing_progress, write_breaks
+from jaxlinrl.cli.printing import print_columns, with_reasons
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -29,6 +24,7 @@ def search(
     breaks: Annotated[
         str | None, flag("NAME", "An inequality to break instead: a lemma, or module:function.")
     ] = None,
+    of: flags.OfFlag = None,
     settings: Annotated[
         list[str] | None,
         flag("[agent.|versus.]NAME=VALUE", "A hyperparameter of one, or all with it.", "--set"),
@@ -72,7 +68,7 @@ def search(
     given: dict[str, Any] = {"zeta": zeta, "episodes": length, "out": out, "overwrite": overwrite}
     given |= {label: one_agent(label, table, models, length) for label, (table,) in tables.items()}
     given |= {"generations": generations, "population": population, "seeds": seeds}
-    given |= {"root_seed": root_seed, "precision": precision}
+    given |= {"root_seed": root_seed, "precision": precision, "of": of}
     given["breaks"] = None if breaks is None else find_inequality(breaks, Path())
     given = {name: value for name, value in given.items() if value is not None}
     with resumable(out):
@@ -94,21 +90,22 @@ def _report(finding: "Found", folder: Path, survival: bool) -> None:
         return
     figure, (climb, fresh) = panels(2, 2, (3.8, 2.8))
     climb.plot(range(1, len(finding.scores) + 1), finding.scores)
-    words = "excess regret" if "versus" in finding.agents else "regret"
+    words = "excess " * ("versus" in finding.agents) + finding.of
     finish(climb, "generation", f"median {words}", legend=False).set_title("the search")
-    report.plot_regret(finding.data, fresh).set_title("the model found, on fresh seeds")
+    report.plot_regret(finding.data, fresh, of=finding.of)
+    fresh.set_title("the model found, on fresh seeds")
     for name in FIGURES:
         report.save_figure(figure, folder / name)
     if survival:
         with showing_progress("Other conditions", "steps") as progress:
             table = finding.survival(progress)
         report.write_table(table, folder / SURVIVAL)
-        _print_survival(table)
+        _print_survival(table, finding.of)
     names = ("model.npz", "results.nc", *[SURVIVAL] * survival, *FIGURES)
     print(f"\nWrote {', '.join(names)} in {folder}")
 
 
-def _print_survival(table: "DataFrame") -> None:
+def _print_survival(table: "DataFrame", of: str) -> None:
     from jaxlinrl.report.tables import number, with_interval
 
     means, last = (["agent", "versus"], "excess") if "versus" in table else ([], "agent")
@@ -117,5 +114,5 @@ def _print_survival(table: "DataFrame") -> None:
         interval = with_interval(row[last], row[f"{last}_low"], row[f"{last}_high"])
         shown = [number(row[name]) for name in means]
         rows.append([row["condition"], *shown, interval, f"{row['not_ok']:,}"])
-    print("\nMean regret under other conditions")
+    print(f"\nMean {of} under other conditions")
     print_columns(with_reasons(rows, table), right=range(1, len(rows[0])), indent="  ")

@@ -13,7 +13,8 @@ import typer
 from jaxlinrl._base.errors import InputError, require
 from jaxlinrl.cli import flags
 from jaxlinrl.cli.flags import draft_of, flag, parse_overrides, switch
-from jaxlinrl.cli.outputs import print_columns, resumable, showing_progress, write_reports
+from jaxlinrl.cli.outputs import resumable, showing_progress, write_reports
+from jaxlinrl.cli.printing import print_columns
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -117,6 +118,7 @@ def tune(
     option: flags.OptionFlag = None,
     zeta: flags.ZetaFlag = None,
     seeds: Annotated[str | None, flag("N", "Seeds for each trial. Default 32.")] = None,
+    of: flags.OfFlag = None,
     episodes: flags.EpisodesFlag = None,
     root_seed: flags.RootSeedFlag = None,
     precision: flags.PrecisionFlag = None,
@@ -130,7 +132,7 @@ def tune(
     overrides = parse_overrides(zeta=zeta, episodes=episodes)
     overrides |= parse_overrides(root_seed=root_seed, precision=precision)
     draft = draft_of(experiment, overrides, agent, settings, ranges, model, option, budget)
-    searches = tuners(draft._replace(tuning=draft.tuning | parse_overrides(seeds=seeds)))
+    searches = tuners(draft._replace(tuning=draft.tuning | parse_overrides(seeds=seeds, of=of)))
     if not searches:
         raise InputError("There is nothing to tune: give a range, such as --tune beta=0.01,10.")
     tuned = _run_tuners(searches)
@@ -159,14 +161,14 @@ def _run_tuners(searches: dict[str, "Tuner[Agent]"]) -> dict[str, "Agent"]:
         with showing_progress("Tuning") as progress:
             tuned[label], mean = tuner.run(progress)
         values = ", ".join(_values(tuned[label], tuner))
-        rows.append([label, values, f"mean {tuner.quantity} {mean:,.4g}"])
+        rows.append([label, values, f"mean {tuner.quantity.replace('_', ' ')} {mean:,.4g}"])
     if tuned:
         print_columns(rows, right=range(2, 3))
     return tuned
 
 
 def _values(agent: "Agent", tuner: "Tuner[Agent]") -> list[str]:
-    return [f"{name}={getattr(agent, name)!r}" for name in tuner.ranges]
+    return [f"{name}={value!r}" for name, value in tuner.values(agent).items()]
 
 
 @contextlib.contextmanager

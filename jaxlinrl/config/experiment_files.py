@@ -16,6 +16,7 @@ from jaxlinrl._base.parameters import named
 from jaxlinrl.config import Section, lookup
 from jaxlinrl.config.catalog import FAMILIES, ModelOrFamily
 from jaxlinrl.config.rerun import recorded_arguments
+from jaxlinrl.envs.checks import Model
 from jaxlinrl.sweeps.entry import sweep
 from jaxlinrl.sweeps.spec.experiment import ARGUMENTS, read_zetas
 from jaxlinrl.sweeps.spec.models import Models
@@ -30,7 +31,7 @@ POSTER_AGENTS: dict[str, Section] = {
 
 _WATCHING = ("probe", "switches", "inequalities")
 _KEYS = ("model", "models", "agents", *ARGUMENTS, *_WATCHING, "tuning")
-_TUNING = ("budget", "seeds")
+_TUNING = ("budget", "seeds", "of")
 
 
 class Draft(NamedTuple):
@@ -70,7 +71,7 @@ def is_results(path: Path) -> bool:
 
 
 def read_table(path: Path) -> Section:
-    """An experiment file's contents, with the model's files found from the file's folder."""
+    """An experiment file's contents, with the files that it names found from the file's folder."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -80,11 +81,21 @@ def read_table(path: Path) -> Section:
     if not table:
         raise InputError(f"{path} sets nothing: check that it was saved, or leave it out.")
     check_known("key", table, _KEYS)
-    models = {
-        label: {k: str(path.parent / v) if _is_file(path.parent, v) else v for k, v in each.items()}
-        for label, each in model_tables(table).items()
-    }
-    return with_models(table, models)
+    if "agents" in table:
+        table["agents"] = {
+            label: [each | _located(each, path.parent, {"behaviour", "data"}) for each in tables]
+            for label, tables in agent_tables(table).items()
+        }
+    models = model_tables(table).items()
+    return with_models(table, {label: x | _located(x, path.parent, x) for label, x in models})
+
+
+def _located(table: Section, folder: Path, keys: Iterable[str]) -> Section:
+    """The values of these keys that name files in a folder, as paths from here."""
+    files = {key: str(folder / table[key]) for key in keys if _is_file(folder, table.get(key))}
+    if "judged_on" in keys and isinstance(inner := table.get("judged_on"), dict):
+        return files | {"judged_on": inner | _located(inner, folder, inner)}
+    return files
 
 
 def with_models(table: Section, models: dict[str, Section]) -> Section:
@@ -160,10 +171,13 @@ def resolve(table: Section, near: Path) -> Draft:
     if arguments["zeta"] is None and all(isinstance(each, envs.RandomLinear) for each in every):
         arguments["zeta"] = list(POSTER_ZETAS)
 
+    def sample(model: object = next(iter(every))) -> Model:
+        with jax.enable_x64(arguments["precision"] != "float32"):
+            return Models(model, 0).sample(0.0)
+
     @functools.cache
     def sizes() -> lookup.Sizes:
-        with jax.enable_x64(arguments["precision"] != "float32"):
-            first, *others = (lookup.sizes_of(Models(each, 0).sample(0.0)) for each in every)
+        first, *others = (lookup.sizes_of(sample(each)) for each in every)
         if any(each[n] != first[n] for each in others for n in first.keys() - {"states"}):
             raise InputError(
                 "theory = true depends on the model's sizes and noise, which vary here: "
@@ -174,7 +188,7 @@ def resolve(table: Section, near: Path) -> Draft:
     agents, ranges = {}, {}
     for name, entries in agent_tables(table).items():
         try:
-            made = [_settings(name, values, sizes, near) for values in entries]
+            made = [_settings(name, values, (sizes, sample), near) for values in entries]
             grids = [grid for grid, _ in made]
             agents[name] = Grid.of(grids if len(grids) > 1 else grids[0])
         except InputError as error:
@@ -185,7 +199,10 @@ def resolve(table: Section, near: Path) -> Draft:
 
 
 def _settings(
-    name: str, values: Section, sizes: Callable[[], lookup.Sizes], near: Path
+    name: str,
+    values: Section,
+    known: tuple[Callable[[], lookup.Sizes], Callable[[], Model]],
+    near: Path,
 ) -> tuple[Grid, Section]:
     """The settings of one table, and its ranges."""
     cls = lookup.find_agent_class(values.pop("type"), near)
@@ -197,7 +214,7 @@ def _settings(
     _check_placement(f"agents.{name}.tune", ranges.keys() - own)
     if both := ranges.keys() & values.keys():
         raise InputError(f"{min(both)} has both a value and a range to tune: leave one out.")
-    return lookup.make_agents(cls, values, sizes), dict(ranges)
+    return lookup.make_agents(cls, values, *known), dict(ranges)
 
 
 def _tuning(options: object) -> Section:
@@ -225,17 +242,30 @@ def _watching(table: Section, near: Path) -> Section:
 
 def _model(label: str, options: Section, zeta: object, near: Path) -> ModelOrFamily | Grid:
     """The model, or a grid of them. A fixed one becomes a family if any ζ is above 0."""
-    name = options.pop("name")
+    name, judged = options.pop("name"), options.pop("judged_on", None)
     family = named(FAMILIES, name)  # some have an `episodes` of their own
     numeric = lookup.numeric_options(name, near)
     ours = (key for key in options if not hasattr(family, key) and key not in numeric)
     _check_placement(f"models.{label}" if label else "model", ours)
     axes = {key: v for key, v in options.items() if key in numeric and isinstance(v, list | tuple)}
 
-    def make(**point: object) -> ModelOrFamily:
-        model = lookup.find_model(name, options | point, near)
+    def found(name: str, options: Section) -> ModelOrFamily:
+        model = lookup.find_model(name, options, near)
         if isinstance(model, envs.MDP) and read_zetas(zeta).any():
             return envs.Perturbed(model)
         return model
+
+    def make(**point: object) -> ModelOrFamily:
+        own = options | point
+        if judged is None:
+            return found(name, own)
+        if judged == "zeta":
+            return envs.Transfer(found(name, own))  # type: ignore[arg-type]
+        if not isinstance(judged, Mapping):
+            raise InputError(
+                f'judged_on must be "zeta", or a table of the options that differ, not {judged!r}.'
+            )
+        other = dict(judged) if "name" in judged else {"name": name, **own, **judged}
+        return envs.Transfer(found(name, own), found(other.pop("name"), other))  # type: ignore[arg-type]
 
     return Grid.over(axes, make) if axes else make()

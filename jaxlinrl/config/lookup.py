@@ -13,9 +13,10 @@ from typing import Any, TypeGuard, cast
 from jaxlinrl import lemmas
 from jaxlinrl._base.errors import InputError, check_known, unknown
 from jaxlinrl._base.parameters import build, kind_of, named
-from jaxlinrl.agents import BUILT_IN
+from jaxlinrl.agents import BUILT_IN, Offline, Warm
 from jaxlinrl.config import Section
 from jaxlinrl.config.catalog import ModelOrFamily, make_model, options_classes
+from jaxlinrl.config.wrapping import WRAPPING, wrapper
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.sweeps.spec.models import SIZES
@@ -110,7 +111,12 @@ def accepted_keys(cls: type) -> list[str]:
     if hasattr(cls, "theory"):
         arguments = inspect.signature(cls.theory).parameters
         keys += ["theory", *(name for name in arguments if name not in (*SIZES, "episodes"))]
-    return list(dict.fromkeys(keys))
+    return list(dict.fromkeys([*keys, *WRAPPING]))
+
+
+def own_keys(cls: type) -> set[str]:
+    """Those that are not for `Offline` or `Warm`. A field of its own has first claim to a name."""
+    return {*accepted_keys(cls)} - WRAPPING.keys() | {each.name for each in dataclasses.fields(cls)}
 
 
 def as_field_value(cls: type, name: str, value: object) -> object:
@@ -127,15 +133,25 @@ def _kind(cls: type, name: str) -> type | None:
     return kind_of(fields[name]) if name in fields else float
 
 
-def make_agents(cls: type, values: Section, sizes: Callable[[], Sizes]) -> Grid:
+def make_agents(
+    cls: type, values: Section, sizes: Callable[[], Sizes], model: Callable[[], Model]
+) -> Grid:
     """The settings that an agent's table describes. A list is a grid over its values.
 
-    With `theory`, the constants are those of `cls.theory` at the model's `sizes`.
+    With `theory`, the constants are those of `cls.theory` at the model's `sizes`. Files of data
+    or of a behaviour are read with the `model`'s names.
     """
+    if cls in (Offline, Warm):
+        key = 'behaviour = "uniform"' if cls is Offline else 'data = "log.csv"'
+        raise InputError(f"Give the type of the agent within {cls.__name__}, and set {key}.")
     check_known(f"parameter of {cls.__name__}:", values, [*accepted_keys(cls), "type"])
     fixed: Section = {}
     axes, fields = {}, {field.name for field in dataclasses.fields(cls)}
+    around = values.keys() & WRAPPING.keys() - own_keys(cls)
+    wrap = wrapper({key: values[key] for key in around}, model)
     for name, given in values.items():
+        if name in around - {"expert"}:
+            continue
         value = as_field_value(cls, name, given)
         # A field that itself holds a sequence needs a list of lists to make a grid.
         if isinstance(value, tuple) and (_kind(cls, name) or all(type(v) is tuple for v in value)):
@@ -145,6 +161,10 @@ def make_agents(cls: type, values: Section, sizes: Callable[[], Sizes]) -> Grid:
 
     def make(**point: object) -> object:
         chosen = fixed | point
+        mixed = {key: chosen.pop(key) for key in around & {"expert"}}
+        return wrap(plain(chosen), mixed)
+
+    def plain(chosen: Section) -> Any:
         theory = chosen.pop("theory", False)
         if not isinstance(theory, bool):
             raise InputError(f"theory must be true or false, not {theory!r}.")

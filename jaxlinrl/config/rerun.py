@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxlinrl import envs
 from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.logged import Transitions
 from jaxlinrl._base.parameters import build
 from jaxlinrl.config import Section
 from jaxlinrl.config.catalog import ModelOrFamily
@@ -29,7 +30,7 @@ from jaxlinrl.sweeps.spec.record import (
     models_of,
     random_settings,
 )
-from jaxlinrl.sweeps.spec.settings import Grid
+from jaxlinrl.sweeps.spec.settings import WRAPPERS, Grid
 from jaxlinrl.sweeps.storage.netcdf import read_model, read_record
 
 
@@ -42,10 +43,8 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} was made {wanted}: set jax.config so, to get the same runs.")
     settings: dict[str, list[tuple[str, object]]] = {}
     for agent in record["agents"]:
-        cls = find_agent_class(_importable(agent, path), path.parent)
-        values = {name: as_field_value(cls, name, v) for name, v in agent["parameters"].items()}
         suffix = agent["label"].removeprefix(agent["name"])
-        settings.setdefault(agent["name"], []).append((suffix, build(cls, values)))
+        settings.setdefault(agent["name"], []).append((suffix, _agent(agent, path)))
     probes = {
         agent["name"]: [_probe(probe, path) for probe in agent["probes"]]
         for agent in record["agents"]
@@ -76,10 +75,31 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
     return arguments
 
 
+def _agent(agent: Record, path: Path) -> object:
+    values = dict(agent["parameters"])
+    inner = _inner(agent) if agent["type"] in WRAPPERS else {}
+    plain = {name: value for name, value in values.items() if name not in inner}
+    cls = find_agent_class(_importable(agent | {"parameters": plain}, path), path.parent)
+    values = {name: as_field_value(cls, name, value) for name, value in plain.items()}
+    if agent["type"] == "Warm":
+        if any(isinstance(each, dict) for each in plain["data"]):
+            raise InputError(
+                f"{path} does not hold so much data: rerun it from its experiment file."
+            )
+        values["data"] = Transitions(*plain["data"])
+    return build(cls, values | {name: _agent(each, path) for name, each in inner.items()})
+
+
+def _inner(thing: Record) -> dict[str, Record]:
+    """The agents or models among its parameters."""
+    held = {k: v.get("object") for k, v in thing["parameters"].items() if isinstance(v, dict)}
+    return {name: each for name, each in held.items() if isinstance(each, dict)}
+
+
 def _importable(thing: Record, path: Path) -> str:
     name: str = thing["type"]
     opaque = any(isinstance(v, dict) and "object" in v for v in thing["parameters"].values())
-    if opaque or name == "Simulator" or "<" in name or name.startswith("__main__:"):
+    if opaque or name in ("Simulator", "MDP") or "<" in name or name.startswith("__main__:"):
         raise InputError(
             f"{path} was made with {name}, which cannot be rebuilt by its name: "
             "rerun it with jaxlinrl.sweep, from the code that defines it."
@@ -107,6 +127,9 @@ def _model(model: Record, path: Path, arrays: str | None) -> ModelOrFamily:
     }
     if "origin" in model:
         return find_model(model["origin"]["name"], model["origin"]["options"], path.parent)
+    if model["type"] == "Transfer":
+        parts: Section = {name: _model(each, path, None) for name, each in _inner(model).items()}
+        return envs.Transfer(**parts)
     if arrays is None:
         return find_model(_importable(model, path), options, path.parent)
     mdp = envs.load_model(io.BytesIO(read_model(path, arrays)))

@@ -45,14 +45,16 @@ def find_space(name: str, options: Section, root_seed: int = 0) -> Space | Model
 def one_agent(label: str, table: Section, space: Space, episodes: object) -> Agent:
     """The agent of a table, for a checked space. `theory` takes the sizes of its models."""
 
-    def sizes() -> lookup.Sizes:
+    def model() -> envs.MDP:
         with jax.enable_x64(True):
-            mdp = space(np.zeros(space.size), 0.0)
-            return lookup.sizes_of(mdp) | {"episodes": whole_number("episodes", episodes)}
+            return space(np.zeros(space.size), 0.0)
+
+    def sizes() -> lookup.Sizes:
+        return lookup.sizes_of(model()) | {"episodes": whole_number("episodes", episodes)}
 
     values = dict(table)
     cls = lookup.find_agent_class(values.pop("type"), Path())
-    (_, agent), *others = lookup.make_agents(cls, values, sizes).settings
+    (_, agent), *others = lookup.make_agents(cls, values, sizes, model).settings
     if others:
         raise InputError(
             f"A search takes one setting of {label!r}, not a grid: give single values."

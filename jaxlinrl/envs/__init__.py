@@ -13,6 +13,7 @@ from jaxlinrl.envs.families.linear import RandomLinear, UniformLinear, UniSoftPa
 from jaxlinrl.envs.families.lower_bounds import LowerBoundMDP, NeedleBandit, UnitBallBandit
 from jaxlinrl.envs.families.perturbed import Perturbed
 from jaxlinrl.envs.families.spaces import LinearSpace
+from jaxlinrl.envs.families.transfer import Transfer
 from jaxlinrl.envs.feature_maps import fourier_features, radial_features, tile_features
 from jaxlinrl.envs.features import (
     aggregated_features,
@@ -49,6 +50,7 @@ __all__ = [
     "SignChain",
     "Simulator",
     "Solution",
+    "Transfer",
     "TwinChains",
     "UniSoftPair",
     "UniformLinear",

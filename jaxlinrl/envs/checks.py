@@ -16,7 +16,7 @@ from jaxlinrl._base.feature_forms import Blocks, OneHot
 from jaxlinrl._base.given import ROW_SUM_TOLERANCE, RealArray
 from jaxlinrl._base.numerics import is_traced
 from jaxlinrl._base.parameters import Nominal
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, judged_on
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Dense, Sparse
 from jaxlinrl.envs.trials import SAME_RUN, check_trial
@@ -136,6 +136,8 @@ def check_playable(model: Model, reward_range: Range | None = None) -> None:
     """`check_model`, for what may also be a `Simulator`."""
     if not isinstance(model, Simulator):
         check_model(model, reward_range)
+        if judged := judged_on(model):
+            check_model(judged)
     elif not is_traced(model):
         check_trial(model, reward_range)
 

@@ -154,5 +154,25 @@ class MDP:
         return f"MDP({', '.join(f'{name}={getattr(self, name)}' for name in sizes)})"
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Accompanied(MDP):
+    """A family's draw, with other models that go with it."""
+
+    base: MDP | None = None
+    """The one that the same key gives at ζ = 0, which holds the true parameters."""
+    judged: MDP | None = None
+    """The one on which recommendations are judged."""
+
+    @classmethod
+    def of(cls, mdp: MDP, **others: MDP) -> "Accompanied":
+        return dataclasses.replace(cls(**vars(mdp)), **others)  # type: ignore[arg-type]
+
+
+def judged_on(model: object) -> MDP | None:
+    """The model on which this one's recommendations are judged, if that is another."""
+    return model.judged if isinstance(model, Accompanied) else None
+
+
 Family = Callable[[Key, ArrayLike], MDP]
 """Any pure function from a random key and ζ to a model."""

@@ -1,6 +1,5 @@
 """A model's linear parameters: the true ones where it has them, and otherwise the nearest."""
 
-import dataclasses
 from collections.abc import Callable, Collection
 from typing import NamedTuple, cast
 
@@ -23,18 +22,6 @@ _CENTRING, _TO_BOUNDARY = 0.2, 0.95
 _Fit = Callable[[MDP, Array, Array, Array], Array]
 """From a model, a stage, its reachable states `[S]` and targets `[S, A]` to weights `[d]`."""
 _Interior = tuple[Array, Array, Array]
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class WithBase(MDP):
-    """A family's draw, with the model that the same key gives at ζ = 0."""
-
-    base: MDP | None = None
-
-    @classmethod
-    def of(cls, mdp: MDP, base: MDP) -> "WithBase":
-        return cls(**vars(mdp), base=base)
 
 
 def _rows(mdp: MDP, stage: Array, met: Array) -> Array:

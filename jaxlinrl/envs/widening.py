@@ -1,6 +1,7 @@
 """A model that was made in float32, for a run in float64."""
 
 import dataclasses
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 from jaxlinrl._base.feature_forms import OneHot
 from jaxlinrl._base.numerics import as_real, cast_floats, real
 from jaxlinrl.envs.checks import Model
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, Accompanied, judged_on
 
 # How far float32 may leave a number that should be exactly 0 or 1.
 _ROUNDING = 1e-6
@@ -23,6 +24,8 @@ def widened(model: Model) -> Model:
     """
     if not isinstance(model, MDP) or real() == np.float32:
         return cast_floats(model)
+    if (judged := judged_on(model)) is not None:
+        model = Accompanied.of(model, judged=cast(MDP, widened(judged)))
     rewards = as_real(model.stage_rewards)
     if model.stage_rewards.dtype == np.float32:
         within = jnp.clip(rewards, 0, 1)

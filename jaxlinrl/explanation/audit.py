@@ -11,12 +11,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlinrl._base.loops import at_stage, when
 from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.types import Key
-from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, each_keeps, optional
+from jaxlinrl.agents.protocol import (
+    Agent,
+    Episode,
+    Plan,
+    Problem,
+    State,
+    actions_of,
+    each_keeps,
+    fixed_policy,
+    optional,
+)
 from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.planning import action_gaps, solve
 from jaxlinrl.envs.transitions import TransitionForm
+from jaxlinrl.simulation.run import has_events
 
 
 class Untold(NamedTuple):
@@ -31,13 +43,15 @@ class Untold(NamedTuple):
     """`[H, S, A]`."""
 
     def occupancy(self, starts: Array, actions: Array) -> Array:
-        """`[H, S, A]`: how a mass `[S]` on starts moves under the policy `[H, S]`."""
+        """`[H, S, A]`: how a mass `[S]` on starts moves under actions or probabilities."""
 
         def step(here: Array, stage: Array) -> tuple[Array, Array]:
-            mass = here[:, None] * jax.nn.one_hot(actions[stage], self.gaps.shape[2], dtype=real())
+            row = at_stage(actions, stage)
+            chances = row if row.ndim > 1 else jax.nn.one_hot(row, self.gaps.shape[2], dtype=real())
+            mass = here[:, None] * chances
             return self.transitions.push(stage, mass), mass
 
-        return lax.scan(step, starts, jnp.arange(len(actions), dtype=jnp.int32))[1]
+        return lax.scan(step, starts, jnp.arange(len(self.gaps), dtype=jnp.int32))[1]
 
 
 class Ledger(NamedTuple, Generic[State]):
@@ -59,6 +73,10 @@ class Audited(Generic[State, Plan]):
     def uses_start(self) -> bool:
         return bool(optional(self.inner, "uses_start"))
 
+    @property
+    def _told_optimum(self) -> bool:
+        return bool(optional(self.inner, "_told_optimum"))
+
     def init(self, problem: Problem) -> Ledger[State]:
         return Ledger(self.inner.init(problem), jnp.zeros(self.truth.gaps.shape[:2], real()))
 
@@ -73,7 +91,11 @@ class Audited(Generic[State, Plan]):
     ) -> Ledger[State]:
         block = jax.tree.map(lambda leaf: leaf[None], episode)
         lost = self._booked(problem, state.lost, plan, block, jnp.ones(1, bool))
-        return Ledger(self.inner.update(problem, state.inner, plan, episode), lost)
+        update = lambda inner: self.inner.update(problem, inner, plan, episode)  # noqa: E731
+        if not hasattr(self.inner, "is_done"):
+            return Ledger(update(state.inner), lost)
+        done = self.inner.is_done(problem, state.inner) & (episode.number > 1)
+        return Ledger(when(~done, update, state.inner), lost)
 
     def estimate(self, problem: Problem, plan: Plan, start: Array) -> Array | None:
         """By how much the agent's lies above V*."""
@@ -98,15 +120,14 @@ class Audited(Generic[State, Plan]):
         return shown
 
     def _table(self, problem: Problem, plan: Plan) -> Array:
-        stages, states = (jnp.arange(n, dtype=jnp.int32) for n in self.truth.gaps.shape[:2])
-        act = jax.vmap(lambda stage, s: jnp.int32(self.act(problem, plan, stage, s)), (None, 0))
-        return jnp.asarray(jax.vmap(act, (0, None))(stages, states))
+        chances = fixed_policy(self.inner, problem)
+        return actions_of(self.inner, problem, plan) if chances is None else chances
 
     def _booked(
         self, problem: Problem, lost: Array, plan: Plan, block: Episode, mask: Array
     ) -> Array:
         starts, gaps, counts = block.states[:, 0], self.truth.gaps, as_real(mask)
-        if problem.horizon == 1:  # a round need not look at every context
+        if problem.horizon == 1 and fixed_policy(self.inner, problem) is None:  # in O(1)
             return lost.at[0, starts].add(counts * gaps[0, starts, block.actions[:, 0]])
         mass = jnp.zeros(problem.states, real()).at[starts].add(counts)
         return lost + (self.truth.occupancy(mass, self._table(problem, plan)) * gaps).sum(2)
@@ -134,5 +155,5 @@ def audited(agent: Agent[State, Plan], mdp: MDP) -> Agent[Ledger[State], Plan]:
     """The agent, with the truth about a model that is in the working precision."""
     q, v, _ = solve(mdp)
     truth = Untold(mdp.transitions, mdp.initial.mean(0), v[0], action_gaps(q, v))
-    kind = AuditedInBlocks if hasattr(agent, "absorb") else Audited
+    kind = AuditedInBlocks if has_events(agent, mdp) else Audited
     return cast(Agent[Ledger[State], Plan], kind(agent, truth))

@@ -59,6 +59,8 @@ class Problem:
         abreast: True while runs go side by side, where whole stages beat lists of states.
         watched: The internals that inequalities read in every episode, which a regression may keep
             up to date.
+        logged: True while an agent is fed logged episodes, which may end early.
+        optimal: None, but for the behaviour of an `Offline` with `expert`: `[H, S]` actions.
         tabular: False if the states cannot be listed. Then nothing with S in its shape exists.
 
     Examples:
@@ -79,6 +81,8 @@ class Problem:
     successors: int | None = dataclasses.field(default=None, metadata={"static": True})
     abreast: bool = dataclasses.field(default=False, metadata={"static": True})
     watched: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
+    logged: bool = dataclasses.field(default=False, metadata={"static": True})
+    optimal: Array | None = None
 
     tabular: ClassVar[bool] = True
 
@@ -231,6 +235,22 @@ class Problem:
         s, a, reward = take((episode.states, episode.actions, episode.rewards), stage)
         features = self.features_at(stage, s, a)
         return features, reward, take(episode.states, stage + 1) if self.tabular else jnp.int32(0)
+
+
+def untold(problem: Problem) -> Problem:
+    """Without the optimal actions."""
+    return problem if problem.optimal is None else dataclasses.replace(problem, optimal=None)
+
+
+def taken(problem: Problem, episodes: Episode, weights: Array) -> Array:
+    """Samples' weights, with 0 for the steps that logged episodes lack."""
+    absent = jnp.zeros_like(weights)
+    return jnp.where(episodes.actions < 0, absent, weights) if problem.logged else weights
+
+
+def onward(problem: Problem, following: Array, weight: Array) -> Array:
+    """A sample's weight on its next state, which is 0 if a logged episode was over."""
+    return jnp.where(following < 0, 0, weight) if problem.logged else weight
 
 
 def columns_of(features: Features) -> Array | None:

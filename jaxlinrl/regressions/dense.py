@@ -14,7 +14,7 @@ from jaxlinrl._base.numerics import HIGHEST, MOST_CANCELLED, Sum, as_real, combi
 from jaxlinrl._base.types import Index, PyTree
 from jaxlinrl.kernels import RidgeFit, ridge_healthy, ridge_init, ridge_update, ridge_widths
 from jaxlinrl.kernels.elimination import quadratic_widths
-from jaxlinrl.kernels.problem import Episode, Problem
+from jaxlinrl.kernels.problem import Episode, Problem, onward
 from jaxlinrl.regressions.representation import (
     Context,
     Fits,
@@ -118,7 +118,9 @@ class DenseFits(Fits):
         def note(stage: Array, moments: Array) -> Array:
             features, _, following = problem.sample(episode, stage)
             weight = 1 if weights is None else as_real(take(weights, stage))
-            return with_sample(moments, weight * features, stage, following)
+            return with_sample(
+                moments, onward(problem, following, weight * features), stage, following
+            )
 
         def learn(old: Self) -> Self:
             rows = old.fits, old.squares, old.running, weights
@@ -324,7 +326,8 @@ class GroupedFits(Fits):
             def learn(carry: _Carry) -> _Carry:
                 sample = problem.sample(episode, stage)
                 new = take(carry[0], stage, group).plus(context, stage, group, sample, weight)
-                moments = with_sample(carry[1], weight * sample[0], stage, group, sample[2])
+                moved = onward(problem, sample[2], weight * sample[0])
+                moments = with_sample(carry[1], moved, stage, group, sample[2])
                 return put(carry[0], new, stage, group), moments
 
             return when(take(fitted, stage), learn, carry)

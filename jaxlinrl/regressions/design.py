@@ -38,6 +38,9 @@ class Design:
         maps: N, if the features are that many maps side by side, each divided by √N and each to be
             fitted alone. Estimates then have a leading axis N.
         tabular: True to ignore the features, and give each state-action one of its own.
+        counted: True to keep only counts, and fit them whenever they are read. A sample then costs
+            O(1) and a stage's fit O(SAd² + d³), which suits an agent that seldom plans. It needs a
+            table, one group, one map and no grid.
 
     Examples:
         Three groups, of which the rule reads the second after 8 episodes:
@@ -54,6 +57,7 @@ class Design:
     opens: tuple[int, ...] = parameter((0,), "when each group opens", static=True)
     maps: int = parameter(1, "feature maps side by side", static=True)
     tabular: bool = parameter(False, "ignore the features", static=True)
+    counted: bool = parameter(False, "keep counts, and fit them when read", static=True)
 
     @property
     def groups(self) -> int:
@@ -65,6 +69,8 @@ class Design:
         opens = tuple(min(int(each), NEVER) for each in self.opens)
         if not opens or list(opens) != sorted(opens) or opens[0] < 0:
             raise InputError(f"opens must be episode counts that never fall, not {self.opens}.")
+        if self.counted and (len(opens) > 1 or self.maps > 1 or self.grid is not None):
+            raise InputError("A counted design has one group, one map and no grid: change one.")
 
         def per_group(name: str) -> Array | None:
             if (value := getattr(self, name)) is None:

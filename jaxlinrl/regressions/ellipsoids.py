@@ -32,8 +32,10 @@ def most_optimistic(
 ) -> OptimisticPlan:
     """`kernels.optimistic_plan` on these fits."""
     (problem, design, _), (ball, box), (starts, steps, draw) = context, bounds, effort
-    if design.groups > 1 or design.grid is not None or design.maps > 1:
-        raise InputError("most_optimistic needs a design with one group, one map and no grid.")
+    if design.groups > 1 or design.grid is not None or design.maps > 1 or design.counted:
+        raise InputError(
+            "most_optimistic needs a design with one group, one map and no grid, not counted."
+        )
     samples = fits.sizes(context)[:, 0] + draw  # which only choose the starting points
 
     def solve(features: Array, first: Index, coefficients: Array) -> OptimisticPlan:

@@ -22,7 +22,7 @@ from jaxlinrl._base.host import check_model_size
 from jaxlinrl._base.loops import at_stage, counted, forward, gathered, put, repeat, take, when
 from jaxlinrl._base.numerics import Sum, as_real, combine, real
 from jaxlinrl._base.types import Index, PyTree, Shape, Tree
-from jaxlinrl.kernels.problem import Episode, Problem
+from jaxlinrl.kernels.problem import Episode, Problem, onward
 from jaxlinrl.regressions.design import Design
 from jaxlinrl.regressions.representation import Context, Fits, Readers, Wants
 
@@ -101,9 +101,9 @@ class Links(NamedTuple):
         return Link(*jnp.unstack(take(self.table, *index), axis=-1))
 
     def add(
-        self, stage: Index, cell: tuple[Index, ...], following: Array, weight: Array, paid: Array
+        self, stage: Index, cell: tuple[Index, ...], following: Array, weight: Array, sums: Array
     ) -> "Links":
-        """With a sample of this weight, for which `paid` is weight·r."""
+        """With a sample of this weight, which adds `[2]` to its link's `sums`."""
         row: Array = jnp.int32(cell[0] * self.sizes.shape[2] + cell[1])
         column = jnp.asarray(cell[2])
 
@@ -129,8 +129,8 @@ class Links(NamedTuple):
             ), number
 
         links, number = when((known == 0) & (weight != 0), begin, (self, known))
-        sums = take(self.sums, stage, number).plus(jnp.stack([weight, paid]))
-        return links._replace(sums=put(self.sums, sums, stage, number))
+        added = take(self.sums, stage, number).plus(sums)
+        return links._replace(sums=put(self.sums, added, stage, number))
 
     def totals(self, stage: Index, values: Array, abreast: bool) -> Callable[[Index], Array]:
         """For a group: `[R, N]`, Σ weight·(r + V(s'))."""
@@ -150,7 +150,8 @@ class Links(NamedTuple):
 
         if abreast:
             link, (mass, paid) = self.at(stage), take(self.sums.value, stage).T
-            places = totals.at[jnp.where(mass != 0, link.row * columns + link.column, len(totals))]
+            place, in_use = link.row * columns + link.column, (mass != 0) | (paid != 0)
+            places = totals.at[jnp.where(in_use, place, len(totals))]
             totals = places.add(paid + mass * gathered(values, link.following), mode="drop")
         else:
             totals = counted((used + _AT_ONCE - 1) // _AT_ONCE, step, totals)
@@ -253,11 +254,13 @@ class IndexedFits(Fits):
             visits, rewards = jax.tree.map(kept, (visits.plus(weight), rewards.plus(paid)))
             new = Cells.of(design, cell[0], visits, rewards, form.distinct or cell[2] < problem.dim)
             following = take(episode.states, stage + 1)
+            mass = onward(problem, following, weight)
+            following = jnp.maximum(following, 0) if problem.logged else following
             if isinstance(links, Links):  # V is 0 after the last stage, whatever the state
                 following = jnp.where(stage + 1 < problem.horizon, following, 0)
-                links = links.add(row, cell, following, weight, paid)
+                links = links.add(row, cell, following, weight, jnp.stack([mass, paid]))
             elif links is not None:
-                links = links.add(row, cell, following, weight)
+                links = links.add(row, cell, following, mass)
             return fits.replace(cells=put(fits.cells, new, row, *cell), links=links)
 
         joined = groups[:, None] == jnp.arange(design.groups, dtype=jnp.int32)[None]
@@ -309,22 +312,24 @@ class IndexedFits(Fits):
 
         return means, lambda group: own(group).width
 
+    def totals(
+        self, context: Context, stage: Index, later: Array | None
+    ) -> Callable[[Index], Array]:
+        """For a group: each cell's Σ weight·(r + V(s'))."""
+        links = self.links
+        if later is not None and isinstance(links, Links):
+            return links.totals(stage, later, context.problem.abreast)
+        rewards = lambda group: take(self.cells.rewards.value, stage, group)  # noqa: E731
+        if later is None or not isinstance(links, Moves):
+            return rewards
+        return lambda group: rewards(group) + links.later(stage, group, later)
+
     def _fitted(
         self, context: Context, stage: Index, later: Array | None
     ) -> Callable[[Index], Array]:
         """For a group: each cell's weight."""
-        links, totals = self.links, None
-        if later is not None and isinstance(links, Links):
-            totals = links.totals(stage, later, context.problem.abreast)
-
-        def fitted(group: Index) -> Array:
-            cells = take(self.cells, stage, group)
-            total = cells.rewards.value if totals is None else totals(group)
-            if later is not None and isinstance(links, Moves):
-                total += links.later(stage, group, later)
-            return cells.fitted(context.design, group, total)
-
-        return fitted
+        totals = self.totals(context, stage, later)
+        return lambda g: take(self.cells, stage, g).fitted(context.design, g, totals(g))
 
     def weights(self, context: Context, stage: Index, group: Index, later: Array | None) -> Array:
         fitted = self._fitted(context, stage, later)(group)

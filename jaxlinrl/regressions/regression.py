@@ -20,8 +20,9 @@ from jaxlinrl._base.types import Index, PyTree, check_shapes
 from jaxlinrl.kernels.induction import backward_induction, later_values
 from jaxlinrl.kernels.optimism.program import OptimisticPlan
 from jaxlinrl.kernels.optimism.solver import STARTS, STEPS
-from jaxlinrl.kernels.problem import Episode, Problem, times
+from jaxlinrl.kernels.problem import Episode, Problem, taken, times
 from jaxlinrl.kernels.ridge import root_log_det
+from jaxlinrl.regressions.counted import CountedFits
 from jaxlinrl.regressions.dense import DenseFits, GroupedFits
 from jaxlinrl.regressions.design import NEVER, Design
 from jaxlinrl.regressions.ellipsoids import most_optimistic
@@ -132,7 +133,7 @@ class Regression(Generic[Decided]):
 
         Args:
             problem: The one that it was made for.
-            episode: What was observed.
+            episode: What was observed. A logged one may end early.
             plan: The policy from this regression's `value_iteration` that played it, if one did.
                 Its decisions give the samples' groups and weights, and the next plan reuses it.
             weights: `[H]`, in place of the decisions'. By default, 1.
@@ -149,6 +150,10 @@ class Regression(Generic[Decided]):
             if any(self.design.opens[1:]):
                 raise InputError("With groups that open late, only the rule can weigh samples.")
             shares = as_real(weights)
+        if problem.logged:
+            shares = taken(
+                problem, episode, jnp.ones_like(groups, bool) if shares is None else shares
+            )
         readable = context.readable()
         groups = jnp.minimum(groups, jnp.minimum(readable, self.design.groups - 1))
         if memo is not None and problem.abreast:  # where every plan is made whole
@@ -200,6 +205,39 @@ class Regression(Generic[Decided]):
         states = () if s is not None else (problem.states,)
         readers = self.fits.read(context, stage, next_values if problem.horizon > 1 else None, s)
         return estimates_of(context, stage, readers, *states)
+
+    def reweighted(self, weights: Array) -> Self:
+        """The same samples of a `counted` design, with other weights for all that is read from it.
+
+        Args:
+            weights: `[H, S, A]`, or `[1, S, A]` for every stage. Each multiplies the weights of
+                that state-action's samples.
+
+        Raises:
+            InputError: If the design is not `counted`.
+        """
+        return self._with_fits(self._counted("reweighted").replace(shares=as_real(weights).mT))
+
+    def visits(self, problem: Problem) -> Array:
+        """`[H, S, A]`: the total weight of each state-action's samples, in a `counted` design.
+
+        Args:
+            problem: The one that it was made for.
+        """
+        return self._counted("visits").visits().mT
+
+    def whitened(self, problem: Problem, stage: Index, s: PyTree) -> Array:
+        """`[A, d]`: a state's Fᵀφ, whose inner products are those of its features in Λ⁻¹ = FFᵀ.
+
+        Args:
+            problem: The one that it was made for.
+            stage: From 0.
+            s: The state.
+        """
+        context = self._context(problem)
+        roots = take(self.fits.roots(context), stage)
+        rows = context.problem.features_at(stage, s).reshape(problem.actions, len(roots), -1)
+        return (rows[..., None] * roots[None]).sum(2).reshape(problem.actions, -1)
 
     def perturbed(
         self, problem: Problem, noise: Array, value: Callable[[Array, Array], Array]
@@ -266,7 +304,7 @@ class Regression(Generic[Decided]):
             An `OptimisticPlan`.
 
         Raises:
-            InputError: If the design has several groups, several maps or a grid.
+            InputError: If the design has several groups, several maps or a grid, or is `counted`.
         """
         context = self._context(problem)
         return most_optimistic(context, self.fits, start, radii, (ball, box), (starts, steps, draw))
@@ -370,6 +408,11 @@ class Regression(Generic[Decided]):
         row = lambda *at: action_values(plan.rule, self.estimates(problem, *at))  # noqa: E731
         return over_stages(problem.horizon, row, later_values(values)).mT
 
+    def _counted(self, method: str) -> CountedFits:
+        if not isinstance(self.fits, CountedFits):
+            raise InputError(f"{method} needs the counts: make the Design with counted=True.")
+        return self.fits
+
     def _context(self, problem: Problem) -> Context:
         """What `fits` are told."""
         return Context.of(problem, self.design, self.episodes)
@@ -441,9 +484,8 @@ def empty_regression(
     rule = None if rule is None else as_pytree(rule)  # a named tuple with no fields is false
     check_maps(context.problem, design.maps)
     row, reads_widths, selects, whole = Habits() if rule is None else Habits.of(context, rule)
-    table = problem.tabular and (
-        problem.horizon > 1 or lazy or (selects and problem.states <= _MOST_TABULATED_CONTEXTS)
-    )
+    always = problem.horizon > 1 or lazy or design.counted
+    table = problem.tabular and (always or (selects and problem.states <= _MOST_TABULATED_CONTEXTS))
     fits = _empty_fits(context, Wants(reads_widths, table, whole, lazy))
     lists = isinstance(fits, IndexedFits) and fits.lists_states(context.problem)
     memo = None
@@ -462,6 +504,8 @@ def _empty_fits(context: Context, wants: Wants) -> Fits:
         single = design.groups == 1 and design.grid is None
         return (DenseFits if single else GroupedFits).empty(context, wants)
 
+    if design.counted:
+        return CountedFits.empty(context, wants)
     if design.maps > 1:
         return MapFits.of(context, plain)
     if problem.tabular and isinstance(problem.stage_features, OneHot):

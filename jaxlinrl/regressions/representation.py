@@ -40,10 +40,14 @@ class Context(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, design: Design, episodes: Array) -> "Context":
         """With the features that the design regresses on."""
-        if design.tabular:
-            own = OneHot.of_pairs(problem.states, problem.actions)
-            problem = dataclasses.replace(problem, stage_features=own, stage_columns=None)
-        return cls(problem, design, episodes)
+        context = cls(problem, design, episodes)
+        return context.on_pairs() if design.tabular else context
+
+    def on_pairs(self) -> "Context":
+        """With a feature for each state-action."""
+        own = OneHot.of_pairs(self.problem.states, self.problem.actions)
+        problem = dataclasses.replace(self.problem, stage_features=own, stage_columns=None)
+        return self._replace(problem=problem)
 
     def readable(self, later: int = 0) -> Array:
         """How many groups a rule may read, now or so many episodes later."""

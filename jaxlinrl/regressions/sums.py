@@ -19,7 +19,7 @@ from jaxlinrl._base.hints import reorders
 from jaxlinrl._base.loops import put, take
 from jaxlinrl._base.numerics import HIGHEST, SHORT_REDUCTION, Sum, as_real, combine, project, real
 from jaxlinrl._base.types import Index, Tree
-from jaxlinrl.kernels.problem import Episode, Problem
+from jaxlinrl.kernels.problem import Episode, Problem, onward
 from jaxlinrl.kernels.ridge import RidgeFit, fit_moments, ridge_backup
 
 _MOST_COUNTED_STATES = 16
@@ -53,7 +53,9 @@ def error_growth(problem: Problem, moments: Array | None, episodes: Array) -> Ar
 
 class Backlog(NamedTuple):
     counts: Array
-    """int32 transitions `[H, S, A, S]` in a small model; else visits `[H, S, A, 1]`."""
+    """int32 transitions `[H, S, A, S]` in a small model; else visits `[H, S, A, 1]`.
+
+    Logged episodes add one more next state, for those that are over."""
     sums: Sum
     """Σr `[H, S, A]` in a small model; else moments `[H, S + 1, d]`, as `RidgeFit` orders them."""
 
@@ -61,7 +63,7 @@ class Backlog(NamedTuple):
     def empty(cls, problem: Problem) -> "Backlog":
         pairs = problem.horizon, problem.states, problem.actions
         if _is_small(problem):
-            shapes = (*pairs, problem.states), pairs
+            shapes = (*pairs, problem.states + problem.logged), pairs
         else:
             shapes = (*pairs, 1), (problem.horizon, problem.next_states + 1, problem.dim)
         return cls(jnp.zeros(shapes[0], jnp.int32), Sum.of(jnp.zeros(shapes[1], real())))
@@ -77,7 +79,10 @@ class Backlog(NamedTuple):
         """With those samples of stacked episodes whose `wanted` `[B, H]` is True."""
         stages = jnp.broadcast_to(jnp.arange(problem.horizon, dtype=jnp.int32), wanted.shape)
         pairs = stages, episodes.states[:, :-1], episodes.actions
-        following = episodes.states[:, 1:]
+        following = known = episodes.states[:, 1:]
+        if problem.logged:
+            pairs = stages, jnp.maximum(pairs[1], 0), jnp.maximum(pairs[2], 0)
+            following = jnp.where(known < 0, problem.states, known)
         rewards, sums = jnp.where(wanted, episodes.rewards, 0), self.sums
         if _is_small(problem):
             sums = _add_in_order(sums, pairs, rewards)
@@ -86,7 +91,8 @@ class Backlog(NamedTuple):
             last = jnp.full_like(stages, problem.next_states)
             sums = _add_in_order(sums, (stages, last), features * rewards[..., None])
             if problem.next_states:
-                sums = _add_in_order(sums, (stages, following), features)
+                moved = onward(problem, known[..., None], features)
+                sums = _add_in_order(sums, (stages, following), moved)
         cells = *pairs, following * int(_is_small(problem))
         return Backlog(self.counts.at[cells].add(wanted.astype(jnp.int32), **_IN_RANGE), sums)
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxlinrl._base.loops import each_stage, take
 from jaxlinrl._base.numerics import Sum, real
-from jaxlinrl.kernels.problem import Episode, Problem
+from jaxlinrl.kernels.problem import Episode, Problem, taken
 from jaxlinrl.regressions.design import Design
 from jaxlinrl.regressions.regression import Regression, empty_regression
 from jaxlinrl.regressions.rules import Rule
@@ -43,6 +43,7 @@ class Growth(NamedTuple):
     def add(self, problem: Problem, episodes: Episode, mask: Array) -> "Growth":
         """With those of `[B]` episodes whose `mask` is True."""
         wanted, samples = jnp.broadcast_to(mask[:, None], episodes.actions.shape), self.samples
+        wanted = taken(problem, episodes, wanted)
         bound = self.bound.plus(jnp.where(wanted, self._steps(problem, episodes), 0).sum(0))
         fits = samples.fits.defer(samples._context(problem), episodes, wanted)
         return Growth(samples._with_fits(fits, mask.sum(dtype=jnp.int32)), bound, self.mark)

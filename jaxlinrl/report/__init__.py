@@ -14,6 +14,7 @@ from jaxlinrl.report.figures.slacks import breaks_figure
 from jaxlinrl.report.held_out import best_settings, tuned
 from jaxlinrl.report.scoreboard import write_comparison
 from jaxlinrl.report.statistics import curves, paired_differences, summary
+from jaxlinrl.report.stops import stopping
 from jaxlinrl.report.tables import write_runs, write_table
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "plot_regret",
     "regret_figure",
     "save_figure",
+    "stopping",
     "summary",
     "tuned",
     "write_comparison",

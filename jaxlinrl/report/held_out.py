@@ -27,6 +27,7 @@ class Picks(NamedTuple):
     """Their `summary` on the tuning seeds."""
     winners: pd.Index
     """The best row of those two for each model, name and ζ, in that order."""
+    of: str
 
 
 def _check_same_seeds(data: xr.Dataset) -> None:
@@ -46,18 +47,19 @@ def _grids(where: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":
     return where.groupby(list(where.filter(["model", "name", "zeta"])), sort=False)
 
 
-def _pick(data: xr.Dataset, tuning_seeds: int | None) -> Picks:
+def _pick(data: xr.Dataset, tuning_seeds: int | None, of: str | None = None) -> Picks:
     seeds = data["seed"].size
     if seeds < 2:
         raise InputError("Picking on some seeds and reporting on others needs at least 2 seeds.")
     count = seeds // 2 if tuning_seeds is None else tuning_seeds
     count = whole_number("tuning_seeds", count, most=seeds - 1)
-    where, scores = coordinates.places(data), summary(data.isel(seed=slice(count)))
+    of = quantities.aim(data, of)
+    where, scores = coordinates.places(data), summary(data.isel(seed=slice(count)), of=of)
     _check_same_seeds(data)
-    loss = quantities.sign(data, quantities.chosen(data)) * scores["mean"]
+    loss = quantities.sign(data, of) * scores["mean"]
     ranked = scores.assign(grid=_grids(where).ngroup(), absent=scores["runs"] == 0, loss=loss)
     ranked = ranked.sort_values(["grid", "absent", "not_ok", "loss"], kind="stable")
-    return Picks(count, where, scores, ranked.drop_duplicates("grid").index)
+    return Picks(count, where, scores, ranked.drop_duplicates("grid").index, of)
 
 
 def _edges(grid: pd.DataFrame, scores: pd.DataFrame, winner: int) -> Iterator[str]:
@@ -103,7 +105,7 @@ def _warn_of_edges(picks: Picks) -> None:
 
 
 def _table(data: xr.Dataset, picks: Picks, level: float) -> pd.DataFrame:
-    table = summary(data.isel(seed=slice(picks.seeds, None)), level=level)
+    table = summary(data.isel(seed=slice(picks.seeds, None)), of=picks.of, level=level)
     table.insert(list(table).index("agent"), "name", picks.where["name"])
     table = table.assign(tuning_mean=picks.scores["mean"], tuning_not_ok=picks.scores["not_ok"])
     return table.loc[picks.winners].reset_index(drop=True)
@@ -115,7 +117,7 @@ def best_of_fixed_grids(data: xr.Dataset) -> pd.DataFrame:
 
 
 def best_settings(
-    data: xr.Dataset, *, tuning_seeds: int | None = None, level: float = 0.95
+    data: xr.Dataset, *, of: str | None = None, tuning_seeds: int | None = None, level: float = 0.95
 ) -> pd.DataFrame:
     """Pick each grid's best setting on the first seeds, and report it on the others.
 
@@ -129,6 +131,8 @@ def best_settings(
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
+        of: What to pick by, as for `summary`. Where agents recommend a policy, the default is
+            `final_suboptimality`.
         tuning_seeds: How many of the first seeds do the picking. By default, half.
         level: The confidence of the intervals.
 
@@ -147,7 +151,7 @@ def best_settings(
         0  cert  cert(gamma=0.2)     4  23.0         23.0
     """
     data = admitted(data)
-    picks = _pick(data, tuning_seeds)
+    picks = _pick(data, tuning_seeds, of)
     table = _table(data, picks, level)
     _warn_of_edges(picks)
     return table
@@ -202,11 +206,15 @@ def _coordinate(column: pd.Series, sizes: dict[str, int]) -> xr.Variable:
     return variable
 
 
-def tuned(data: xr.Dataset, *, tuning_seeds: int | None = None) -> xr.Dataset:
+def tuned(
+    data: xr.Dataset, *, of: str | None = None, tuning_seeds: int | None = None
+) -> xr.Dataset:
     """Each grid's best setting, as `best_settings` picks it, on the seeds that did not pick it.
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
+        of: What to pick by, as for `summary`. Where agents recommend a policy, the default is
+            `final_suboptimality`.
         tuning_seeds: How many of the first seeds do the picking. By default, half.
 
     Returns:
@@ -226,7 +234,7 @@ def tuned(data: xr.Dataset, *, tuning_seeds: int | None = None) -> xr.Dataset:
         ('cert', 0.2, [4, 5, 6, 7])
     """
     data = admitted(data)
-    picks = _pick(data, tuning_seeds)
+    picks = _pick(data, tuning_seeds, of)
     _warn_of_edges(picks)
     chosen = picks.where.loc[picks.winners]
     names = np.array(chosen["name"].unique().tolist(), str)

@@ -6,7 +6,7 @@ import xarray as xr
 from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl.report.admission import admitted, regret_kind
 
-_MORE_IS_BETTER = ("optimistic_share", "slack", "mean_slack")
+_MORE_IS_BETTER = ("optimistic_share", "slack", "mean_slack", "stopped", "correct")
 
 
 def is_exact(data: xr.Dataset) -> bool:
@@ -23,6 +23,15 @@ def chosen(data: xr.Dataset, of: str | None = None) -> str:
     if of is not None:
         return of
     return "returns" if regret_kind(data) == "unknown" else "regret"
+
+
+def aim(data: xr.Dataset, of: str | None) -> str:
+    """`of`, or by default what settings compete on: suboptimality, if agents recommend."""
+    return "final_suboptimality" if of is None and "judged_by" in data.attrs else chosen(data, of)
+
+
+def is_censored(data: xr.Dataset, of: str) -> bool:
+    return of == "stopping_time" and "stopped" in data
 
 
 def sign(data: xr.Dataset, of: str) -> int:
@@ -59,6 +68,11 @@ def further_dims(data: xr.Dataset, of: str) -> list[str]:
         )
     if of in ("first_episode", "first_stage") and "inequality" in data.coords:
         raise InputError(f"A run that never broke has no {of}: use breaks, or breaks_figure.")
+    if of == "stopped_at" and "stopped" in data and (data["stopped"] == 0).any():
+        raise InputError(
+            "stopped_at is 0 in the runs that did not stop, so it has no mean: use stopping_time, "
+            "which counts them as K, or report.stopping."
+        )
     return known[of]
 
 
@@ -86,7 +100,9 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def name_of(data: xr.Dataset, of: str) -> str:
-    """The variable's name, unless that would pass sampled regret off as exact."""
+    """The variable's name, unless that would pass a sampled or a censored number off as exact."""
+    if is_censored(data, of) and (data["stopped"] == 0).any():
+        return "stopping time, censored at K"
     return "sampled regret" if of == "regret" and not is_exact(data) else of
 
 

@@ -144,10 +144,9 @@ def write_comparison(
         of: `"regret"`, `"returns"` or a diagnostic, as for `summary`. A list gives a block for
             each.
         best: Which mean of each model and ζ is in bold: the `"least"`, the `"most"` or None, or a
-            dict of these by quantity. `"auto"` is the most of returns, `optimistic_share` and
-            slacks, and the least of all else.
-            Only agents with the fewest runs that are not ok compete, and all that tie after
-            rounding are in bold.
+            dict of these by quantity. `"auto"` is the most of returns, `optimistic_share`,
+            `stopped`, `correct` and slacks, and the least of all else. Only agents with the fewest
+            runs that are not ok compete, and all that tie after rounding are in bold.
         decimals: The digits after the point. By default each block has its own number.
         level: The confidence of the intervals.
 

@@ -33,16 +33,21 @@ def _quantiles(values: np.ndarray, levels: Sequence[float]) -> dict[str, np.ndar
     return dict(zip(map(quantile_name, levels), np.quantile(values, levels, axis=0), strict=True))
 
 
-def _table(
-    data: xr.Dataset, words: str, rows: Callable[[xr.Dataset], pd.DataFrame]
-) -> pd.DataFrame:
-    """Each model's `rows`. Where regret is not exact, the column `of` holds these `words`."""
+def by_model(data: xr.Dataset, rows: Callable[[xr.Dataset], pd.DataFrame]) -> pd.DataFrame:
+    """Each model's `rows`, with its label if there are several."""
     with np.errstate(invalid="ignore"):  # a diagnostic may be infinite
         tables = [rows(one) for one in slices.each_model(data)]
     if "model" in data.dims:
         for label, table in zip(slices.axis(data, "model"), tables, strict=True):
             table.insert(0, "model", str(label))
-    table = pd.concat(tables, ignore_index=True)
+    return pd.concat(tables, ignore_index=True)
+
+
+def _table(
+    data: xr.Dataset, words: str, rows: Callable[[xr.Dataset], pd.DataFrame]
+) -> pd.DataFrame:
+    """The same. Where regret is not exact, the column `of` holds these `words`."""
+    table = by_model(data, rows)
     if not quantities.is_exact(data):
         table.insert(list(table).index("not_ok") + 1, "of", words)
     return table
@@ -90,12 +95,15 @@ def _finals(data: xr.Dataset, of: str, level: float, quantiles: Sequence[float])
     exact_regret = of == "regret" and quantities.is_exact(data)
     if exact_regret:
         arrays += [slices.at_episode(data[of], first), data["last_regret_episode"]]
+    censors = quantities.is_censored(data, of)
     rows = []
-    for cell in slices.cells(data, *arrays):
+    for cell in slices.cells(data, *arrays, *([data["stopped"]] if censors else [])):
         final, *more = (quantities.as_numbers(value[cell.ok]) for value in cell.values[1:])
         means = resampled_means(final)
         row = cell.counts() | estimate(means, level).columns("mean")
         row |= _quantiles(final, quantiles)
+        if censors:
+            row["censored"] = int((more[-1] == 0).sum())
         if exact_regret:
             early, last = more
             growth = _exponent(resampled_means(early), means, episodes[-1] / episodes[first])
@@ -139,6 +147,7 @@ def summary(data: xr.Dataset, *, of: str | None = None, level: float = 0.95) -> 
               from episode K/2 to K; and `exponent`, the p of mean regret ∝ kᵖ from the last
               reported episode up to K/10 (or else the first) to K. The columns of their intervals
               end in `_low` and `_high`.
+            - Of `stopping_time` only: `censored`, the runs that had not stopped, and count as K.
             - `why_not_ok`: the runs that have each fault, as in `reward_range: 3; near_ties: 1`.
 
     Raises:

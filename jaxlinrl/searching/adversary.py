@@ -34,6 +34,7 @@ TRIAL_SEEDS = 2
 def _record(arena: Arena, space: Space, population: int) -> Record:
     """The settings that tell one search from another. `_resumed` sees to the rest."""
     record: Record = describe(arena.experiment) | {"population": population, "seeds": TRIAL_SEEDS}
+    record |= {} if arena.of == "regret" else {"of": arena.of}
     options = dataclasses.asdict(space) if type(space) is LinearSpace else {}
     sizes = record["model"]["sizes"] | {"vector": arena.size}
     return record | {"model": {"type": "space", "parameters": options, "sizes": sizes}}
@@ -51,6 +52,7 @@ def search(
     zeta: float = 0.25,
     episodes: int = 2000,
     *,
+    of: str | None = None,
     breaks: Inequalities | None = None,
     generations: int = GENERATIONS,
     population: int = POPULATION,
@@ -80,6 +82,8 @@ def search(
         versus: An agent that should do well on the same model and seeds.
         zeta: The most misspecification, one number in [0, 1].
         episodes: K.
+        of: `"suboptimality"` maximises that of the final recommendations, in place of `"regret"`.
+            It is the default if an agent recommends.
         breaks: One inequality, as `verify` takes it, whose least slack is to be made negative.
         generations: How many populations are played, at most.
         population: The models in each, rounded up to a multiple of 4. Each plays two seeds.
@@ -116,6 +120,8 @@ def search(
         check_agent_type(each)
     if breaks is not None and versus is not None:
         raise InputError("An inequality is about one agent: leave out versus, or breaks.")
+    if breaks is not None and of is not None:
+        raise InputError("A search for a break maximises nothing else: leave out of, or breaks.")
     check_zeta(zeta)
     space, seeds = read_space(space), whole_number("seeds", seeds, 2, 10**6)
     generations = whole_number("generations", generations, most=10**4)
@@ -123,7 +129,7 @@ def search(
     check_fits("The population", 64 * population * space.size, "use a smaller one, or space")
     problem: Section = {"episodes": episodes, "root_seed": root_seed, "precision": precision}
     problem["inequalities"] = breaks
-    arena = Arena(agents, space, population * TRIAL_SEEDS, zeta=zeta, **problem)
+    arena = Arena(agents, space, population * TRIAL_SEEDS, of=of, zeta=zeta, **problem)
     if breaks is not None and (count := len(arena.experiment.inequalities)) != 1:
         raise InputError(f"breaks takes one inequality, not {count}: search for each in turn.")
     folder = None if out is None else Path(out)
@@ -143,6 +149,7 @@ def search(
         base = arena.model(vector, 0.0)
         model, problem["episodes"] = shrunk(agents, original, base, space, zeta, **problem)
     problem |= {"seeds": seeds, "progress": lambda done, _: tell(searched + done)}
+    problem |= {} if arena.of == "regret" else {"probe": "suboptimality"}
     if folder is None:
         data = sweep(agents, model, **problem)
     else:
@@ -154,5 +161,5 @@ def search(
             save_model(model, folder / MODEL)
             data.load()
     if breaks is None:
-        return Found(model, data, vector, scores, agents)
+        return Found(model, data, vector, scores, agents, of=arena.of.removeprefix("final_"))
     return Counterexample(model, data, vector, scores, agents, original)

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxlinrl import analysis
-from jaxlinrl._base.parameters import kind_of
+from jaxlinrl._base.parameters import Field, kind_of
 from jaxlinrl.agents import Agent
 from jaxlinrl.config import Section
 from jaxlinrl.envs import MDP
@@ -21,6 +21,7 @@ from jaxlinrl.report.tables import with_interval
 from jaxlinrl.searching.hyperparameters import tune
 from jaxlinrl.sweeps import sweep
 from jaxlinrl.sweeps.share import Listener
+from jaxlinrl.sweeps.spec.settings import by_path, changed, fields_of, short_name
 
 _LONGER = 10
 _RETUNING: Section = {"budget": 128, "seeds": 16}
@@ -38,6 +39,7 @@ class Found:
         vector: `[size]`, its place in the space: `model` is `space(vector, zeta)`.
         scores: `[generations]`, each generation's median of what was maximised.
         agents: Those of `data` by name, with a number for each value that followed ζ.
+        of: What was maximised: `"regret"` or `"suboptimality"`.
 
     Examples:
         >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.6, 0.4])
@@ -52,19 +54,20 @@ class Found:
     vector: np.ndarray = dataclasses.field(repr=False)
     scores: np.ndarray = dataclasses.field(repr=False)
     agents: dict[str, Agent]
+    of: str = dataclasses.field(default="regret", kw_only=True)
 
     @property
     def confirmed(self) -> bool:
         """Whether the excess regret is above 0 on the fresh seeds, by its whole 95% interval."""
-        return bool(_compared(self.data)["excess_low"] > 1e-9)
+        return bool(_compared(self.data, self.of)["excess_low"] > 1e-9)
 
     def __str__(self) -> str:
-        row, episodes = _compared(self.data), int(self.data["episode"][-1])
+        row, episodes = _compared(self.data, self.of), int(self.data["episode"][-1])
         shown = {
             name: with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
             for name in (*self.agents, "excess")
         }
-        lines = [f"Mean regret after {episodes:,} episodes, on {row['runs']:,} fresh seeds"]
+        lines = [f"Mean {self.of} after {episodes:,} episodes, on {row['runs']:,} fresh seeds"]
         lines += [f"  {name}: {shown[name]}" for name in self.agents]
         if row["not_ok"]:
             lines += [f"  Left out as not ok: {row['not_ok']:,} seeds ({row['why_not_ok']})."]
@@ -97,24 +100,26 @@ class Found:
             if ranges := _ranges(agent):
                 with warnings.catch_warnings():  # the row shows the values, at an edge or not
                     warnings.filterwarnings("ignore", ".* edge of its range")
-                    tuned[name] = tune(agent, self.model, ranges, **problem, **_RETUNING)
-                values = ", ".join(f"{key}={getattr(tuned[name], key):g}" for key in ranges)
+                    best = tune(agent, self.model, ranges, of=self.of, **problem, **_RETUNING)
+                tuned[name], constants = best, _constants(best)
+                values = ", ".join(f"{key}={constants[key][1]:g}" for key in ranges)
                 conditions[f"{name} retuned{' too' * done} ({values})"] = dict(tuned)
 
-        rows = {"as found": _compared(self.data)}
+        rows = {"as found": _compared(self.data, self.of)}
         longer = {f"{_LONGER} times the episodes": self.agents}
         for done, (each, times) in enumerate(((longer, _LONGER), (conditions, 1)), steps - 2):
             tell(done, steps)
             sizes = {"episodes": times * stored["episodes"], "seeds": stored["seeds"]}
-            rows |= _swept(each, self.model, problem | sizes)
+            rows |= _swept(each, self.model, problem | sizes, self.of)
         tell(steps, steps)
         return pd.DataFrame({"condition": name} | row for name, row in rows.items())
 
 
-def _compared(data: xr.Dataset) -> dict[str, Any]:
-    """Mean final regret of the first agent, of any second, and their difference."""
+def _compared(data: xr.Dataset, of: str) -> dict[str, Any]:
+    """The final mean of the first agent, of any second, and their difference."""
     ok = data["ok"].all("agent").values[0]
-    final = data["regret"].values[:, 0, :, -1][:, ok]
+    last = data["regret"].isel(episode=-1) if of == "regret" else data["final_suboptimality"]
+    final = last.values[:, 0][:, ok]
     columns = dict(zip(("agent", "versus"), final, strict=False))
     row: dict[str, object] = {}
     for name, values in (columns | {"excess": final[0] - final[1:].sum(0)}).items():
@@ -123,7 +128,7 @@ def _compared(data: xr.Dataset) -> dict[str, Any]:
 
 
 def _swept(
-    conditions: dict[str, dict[str, Agent]], model: MDP, problem: Section
+    conditions: dict[str, dict[str, Agent]], model: MDP, problem: Section, of: str
 ) -> dict[str, dict[str, object]]:
     """`_compared` for each condition's agents, from one sweep."""
     if not conditions:
@@ -131,18 +136,24 @@ def _swept(
     labels = {words: [f"{words}: {name}" for name in each] for words, each in conditions.items()}
     agents = {f"{words}: {k}": x for words, each in conditions.items() for k, x in each.items()}
     data = sweep(agents, model, at=[problem["episodes"]], **problem)
-    return {words: _compared(data.sel(agent=own)) for words, own in labels.items()}
+    return {words: _compared(data.sel(agent=own), of) for words, own in labels.items()}
+
+
+def _constants(agent: Agent) -> dict[str, tuple[Field, Any]]:
+    """Each field and its value, by name. Those of an `Offline`'s behaviour are left out."""
+    every = ((short_name(agent, path), each) for path, each in fields_of(agent).items())
+    return {name: each for name, each in every if "." not in name}
 
 
 def _ranges(agent: Agent) -> dict[str, tuple[float, float]]:
     """The agent's constants, each with the range to retune it over."""
     ranges = {}
-    for field in dataclasses.fields(agent):
-        value, bounds = getattr(agent, field.name), field.metadata.get("bounds", {})
-        free = field.init and not field.metadata.get("static") and kind_of(field) is float
+    for name, (field, value) in _constants(agent).items():
+        bounds = field.metadata.get("bounds", {})
+        free = not field.metadata.get("static") and kind_of(field) is float
         if free and value is not None and value > 0 and not bounds.keys() & {"below", "at_most"}:
             floor = max(bounds.get("at_least", 0), min(1.01 * bounds.get("above", 0), value))
-            ranges[field.name] = max(float(value) / _REACH, floor), float(value) * _REACH
+            ranges[name] = max(float(value) / _REACH, floor), float(value) * _REACH
     return ranges
 
 
@@ -151,11 +162,9 @@ def _scaled(agents: dict[str, Agent]) -> Iterator[tuple[str, dict[str, Agent]]]:
     ranges = {name: _ranges(agent) for name, agent in agents.items()}
     for key in dict.fromkeys(key for each in ranges.values() for key in each):
         for words, factor in (("halved", 0.5), ("doubled", 2)):
-            changed = {
-                name: dataclasses.replace(
-                    agent, **{key: max(factor * getattr(agent, key), ranges[name][key][0])}
-                )
-                for name, agent in agents.items()
-                if key in ranges[name]
-            }
-            yield f"{key} {words}", agents | changed
+            scaled = dict(agents)
+            for name, agent in agents.items():
+                if key in ranges[name]:
+                    value = max(factor * _constants(agent)[key][1], ranges[name][key][0])
+                    scaled[name] = changed(agent, by_path(agent, {key: value}))
+            yield f"{key} {words}", scaled

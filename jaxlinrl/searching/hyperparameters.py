@@ -7,6 +7,7 @@ import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from jaxlinrl.report.reasons import why_not_ok
 from jaxlinrl.searching.noisy import LEAST_ROUNDS, WIDTH, minimise, require_cma
 from jaxlinrl.sweeps.share import Listener, Share, in_memory
 from jaxlinrl.sweeps.spec.experiment import Experiment
-from jaxlinrl.sweeps.spec.settings import Grid, tidy
+from jaxlinrl.sweeps.spec.settings import Grid, by_path, changed, fields_of, short_name, tidy
 
 Tuned = TypeVar("Tuned", bound=Agent)
 
@@ -64,13 +65,23 @@ class Range(NamedTuple):
 
 
 def _read_ranges(agent: Agent, given: Mapping[str, object]) -> dict[str, Range]:
-    """Pairs (low, high) by hyperparameter, checked."""
+    """Pairs (low, high) by each hyperparameter's path, checked."""
     check_agent_type(agent)
-    fields = {field.name: field for field in dataclasses.fields(agent) if field.init}
     if not given:
         raise InputError("There is nothing to tune: give a range, such as beta=(0.01, 10).")
-    check_known(f"parameter of {type(agent).__name__}:", given, fields)
-    return {name: _range(field, given[name]) for name, field in fields.items() if name in given}
+    given, fields = by_path(agent, given), fields_of(agent).items()
+    return {path: _range(field, given[path]) for path, (field, _) in fields if path in given}
+
+
+def objective(of: str | None, experiment: Experiment) -> str:
+    """The variable that `of` names. By default it is suboptimality, if an agent recommends."""
+    usual = "returns" if experiment.regret_kind == "unknown" else "regret"
+    if of is None:
+        return "final_suboptimality" if experiment.recommending else usual
+    check_known("value of of:", [of], [usual, "suboptimality"])
+    if of != usual and any(model.states is None for model in experiment.shapes):
+        raise InputError("Suboptimality needs a table of states, and a Simulator has none.")
+    return usual if of == usual else "final_suboptimality"
 
 
 def _range(field: dataclasses.Field[object], ends: object) -> Range:
@@ -101,6 +112,7 @@ class Tuner(Generic[Tuned]):
         problem: Section,
         budget: int = BUDGET,
         seeds: int = SEEDS,
+        of: str | None = None,
     ) -> None:
         """`problem` has `sweep`'s model, zeta, episodes, root_seed and precision."""
         require_cma()
@@ -111,12 +123,16 @@ class Tuner(Generic[Tuned]):
         ends = self._experiment(np.outer([0, 1], np.ones(len(self.ranges))), 0)
         self.episodes = ends.runs // 2 * WIDTH * self._rounds * ends.episodes
         """How many the search plays."""
-        self.quantity = "returns" if ends.regret_kind == "unknown" else "regret"
-        self._sign = 1 if self.quantity == "regret" else -1
+        self.quantity = objective(of, ends)
+        self._sign = -1 if self.quantity == "returns" else 1
 
     def _at(self, point: np.ndarray) -> Tuned:
         pairs = zip(self.ranges.items(), point.tolist(), strict=True)
-        return dataclasses.replace(self._agent, **{name: r.at(x) for (name, r), x in pairs})
+        return changed(self._agent, {path: r.at(x) for (path, r), x in pairs})
+
+    def values(self, agent: Tuned) -> dict[str, float]:
+        """Those of the hyperparameters that are tuned, by name."""
+        return {short_name(agent, path): attrgetter(path)(agent) for path in self.ranges}
 
     def _experiment(self, points: np.ndarray, block: int) -> Experiment:
         agents = {self._name: Grid.of([self._at(point) for point in points])}
@@ -125,7 +141,7 @@ class Tuner(Generic[Tuned]):
 
     def _guess(self) -> np.ndarray | None:
         """The agent as it was given, if it lies inside the ranges."""
-        pairs = [(getattr(self._agent, name), each) for name, each in self.ranges.items()]
+        pairs = list(zip(self.values(self._agent).values(), self.ranges.values(), strict=True))
         inside = all(isinstance(x, numbers.Real) and r.low <= float(x) <= r.high for x, r in pairs)
         return np.array([each.share(value) for value, each in pairs]) if inside else None
 
@@ -152,8 +168,10 @@ class Tuner(Generic[Tuned]):
                 "larger ridge, or use float64."
             )
         best = self._at(point)
-        for name, each in self.ranges.items():
-            if side := each.edge(value := getattr(best, name)):
+        for (name, value), each in zip(
+            self.values(best).items(), self.ranges.values(), strict=True
+        ):
+            if side := each.edge(value):
                 warnings.warn(
                     f"{self._name}'s best {name}, {value:g}, is at the {side} edge of its range: "
                     "a wider one may do better.",
@@ -167,6 +185,7 @@ def tune(
     model: ModelOrFamily | Grid | Sequence[ModelOrFamily] | Mapping[str, ModelOrFamily],
     ranges: Mapping[str, Sequence[float]] | None = None,
     *,
+    of: str | None = None,
     zeta: float | Sequence[float] | np.ndarray | None = None,
     episodes: int = 2000,
     budget: int = BUDGET,
@@ -190,6 +209,8 @@ def tune(
             the trials and one of the finalists.
         model: As in `sweep`. Over several models or ζ, one setting minimises the mean.
         ranges: Pairs `(low, high)` by name, for hyperparameters that are named like an argument.
+        of: `"suboptimality"` minimises that of the final recommendation, in place of `"regret"`.
+            It is the default for an agent that recommends, and on an `envs.Transfer`.
         zeta: One value or several. By default, 0.
         episodes: K.
         budget: How many trials, at least 24, rounded up to a multiple of 8. A trial plays one
@@ -199,7 +220,7 @@ def tune(
         precision: `"float64"` or `"float32"`.
         progress: Called with the episodes played and the episodes in all.
         **more_ranges: A pair `(low, high)` for each hyperparameter to tune, as `beta=(0.01, 10)`.
-            Switches, text and static sizes have no range.
+            Switches, text and static sizes have no range. An inner agent's are named as in `grid`.
 
     Returns:
         A copy of `agent` with the best values.
@@ -223,7 +244,8 @@ def tune(
     if not isinstance(ranges, Mapping | None):
         raise InputError(f"Name each range, as in beta=(0.01, 10), not {ranges!r}.")
     problem = dict(zip(_PROBLEM, (model, zeta, episodes, root_seed, precision), strict=True))
-    return Tuner(agent, {**(ranges or {}), **more_ranges}, problem, budget, seeds).run(progress)[0]
+    tuner = Tuner(agent, {**(ranges or {}), **more_ranges}, problem, budget, seeds, of)
+    return tuner.run(progress)[0]
 
 
 def tuners(draft: Draft) -> dict[str, Tuner[Agent]]:

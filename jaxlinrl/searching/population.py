@@ -14,7 +14,7 @@ from jaxlinrl.agents import Agent
 from jaxlinrl.config.searches import Space
 from jaxlinrl.envs import MDP, Perturbed
 from jaxlinrl.envs.families.spaces import Perturbations
-from jaxlinrl.searching.hyperparameters import FIRST_SEED
+from jaxlinrl.searching.hyperparameters import FIRST_SEED, objective
 from jaxlinrl.sweeps.share import Listener, Share
 from jaxlinrl.sweeps.spec.experiment import Experiment
 from jaxlinrl.sweeps.spec.models import Models
@@ -77,6 +77,7 @@ class Arena:
         space: Space,
         runs: int,
         example: np.ndarray | None = None,
+        of: str | None = None,
         **problem: Any,
     ) -> None:
         """`problem` has `sweep`'s zeta, episodes, root_seed, precision and any one inequality.
@@ -91,6 +92,7 @@ class Arena:
         self.experiment = Experiment(
             agents, family, seeds=runs, at=[problem["episodes"]], based=False, **problem
         )
+        self.of = objective(of, self.experiment)
         self._work = Share(self.experiment, None, None, None)
 
     def model(self, vector: np.ndarray, zeta: float | None = None) -> MDP:
@@ -119,16 +121,16 @@ class Arena:
                 seeds, _, settings = group.numbering.locate(np.asarray(batch))
                 places = np.array(group.numbering.members)[settings]
                 for row, name in zip(found, names, strict=True):
-                    row[places, seeds] = np.where(values["ok"], values[name][:, 0], np.nan)
+                    row[places, seeds] = np.where(values["ok"], values[name].ravel(), np.nan)
         return found.reshape(*found.shape[:2], len(vectors), -1)
 
     def play(self, vectors: np.ndarray, number: int, progress: Listener = None) -> np.ndarray:
         """Each agent's mean score `[agents, vectors]` in a round. It is NaN if a run is not ok.
 
-        A score is regret. With an inequality it is arctan(−slack), which is finite even where
+        A score is `of`. With an inequality it is arctan(−slack), which is finite even where
         nothing is claimed, and π more for a break, so that any outranks a near miss.
         """
         if not self.experiment.inequalities:
-            return np.asarray(self.outcomes(vectors, number, ["regret"], progress)[0].mean(-1))
+            return np.asarray(self.outcomes(vectors, number, [self.of], progress)[0].mean(-1))
         slack, broken = self.outcomes(vectors, number, ["slack", "broken"], progress)
         return np.asarray((np.arctan(-slack) + np.pi * broken).mean(-1))

@@ -52,7 +52,9 @@ class _Shrinker:
         vectors = np.array([each.vector() for each in sketches])
         if (space, episodes) not in self._arenas:
             problem = self._problem | {"episodes": episodes, "zeta": 0}
-            self._arenas[space, episodes] = Arena(self._agents, space, _RUNS, vectors[0], **problem)
+            self._arenas[space, episodes] = Arena(
+                self._agents, space, _RUNS, vectors[0], None, **problem
+            )
         if len(vectors) > 1:
             vectors = np.resize(vectors, (_CANDIDATES, space.size))
         names = "broken", "first_episode", "allowed"

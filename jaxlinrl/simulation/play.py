@@ -17,7 +17,7 @@ from jaxlinrl._base.hints import least_among_runs
 from jaxlinrl._base.loops import either, forward, repeat, take, when
 from jaxlinrl._base.numerics import as_real, at_least
 from jaxlinrl.agents import protocol
-from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional, stands_for
+from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional
 from jaxlinrl.simulation.inequalities import Checks
 from jaxlinrl.simulation.judging import Judged
 from jaxlinrl.simulation.step import Scene
@@ -52,6 +52,8 @@ class Match(NamedTuple, Generic[State, Plan]):
     points: Array
     """`[P + 1]`: the report points, and a number that no episode reaches."""
     checks: Checks | None = None
+    elsewhere: World | None = None
+    """Where recommendations are judged, if not in the same world."""
 
     @property
     def solved(self) -> World:
@@ -72,11 +74,7 @@ class Match(NamedTuple, Generic[State, Plan]):
 
     def table(self, plan: Plan) -> Array:
         """`[H, S]`, a plan's actions."""
-        if stands_for(self.agent, "_actions", "act"):
-            return jnp.asarray(optional(self.agent, "_actions")(self.problem, plan), jnp.int32)
-        stages = jnp.arange(self.problem.horizon, dtype=jnp.int32)
-        states = jnp.arange(self.problem.states, dtype=jnp.int32)
-        return jax.vmap(jax.vmap(self.policy(plan), (None, 0)), (0, None))(stages, states)
+        return protocol.actions_of(self.agent, self.problem, plan)
 
     def play(self, plan: Plan, noise: Noise, regret: Array | None = None) -> Outcome:
         """One episode. `regret`, if given, is the plan's from its start."""
@@ -97,7 +95,16 @@ class Match(NamedTuple, Generic[State, Plan]):
             tally = tally._replace(switches=tally.switches.after(self.table(plan)))
         if tally.judged is not None:
             tally = tally._replace(judged=tally.judged.anew())
-        return Carry(self.agent.update(self.problem, state, plan, episode), tally)
+        update = lambda state: self.agent.update(self.problem, state, plan, episode)  # noqa: E731
+        if tally.stopped_at is None:
+            return Carry(update(state), tally)
+
+        def go_on(pair: tuple[State, Array]) -> tuple[State, Array]:
+            after = update(pair[0])
+            return after, jnp.where(self.agent.is_done(self.problem, after), tally.played, 0)
+
+        state, stopped_at = when(tally.stopped_at == 0, go_on, (state, tally.stopped_at))
+        return Carry(state, tally._replace(stopped_at=stopped_at))
 
     def lasting_plan(self, carry: Carry[State]) -> tuple[Plan, Array | None]:
         """A plan that ignores the start state, and its `losses` if episodes will need them."""
@@ -112,6 +119,7 @@ class Match(NamedTuple, Generic[State, Plan]):
         """Play one episode, and add it to the tally."""
         policy = self.policy(plan)
         episode = self.world.play(policy, noise)
+        losses = tally.losses if losses is None else losses
         regret = None if losses is None else take(losses, noise.start)
         if tally.judged is not None:
             table = functools.partial(self.table, plan)
@@ -190,7 +198,7 @@ def _in_chunks(match: Match, carry: Carry, stop: Array, size: int, step: _Chunke
 
         return _until(end, lambda now: step(now, next_noise, end), carry)
 
-    if not (problem.tabular and match.solved.rejudges):
+    if not (problem.tabular and match.solved.rejudges and carry.tally.losses is None):
         return _until(stop, chunk, carry)
     tally = carry.tally._replace(judged=Judged.empty(match.solved))
     after = _until(stop, chunk, carry._replace(tally=tally))

@@ -7,17 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlinrl._base.errors import InputError, check_known
+from jaxlinrl._base.errors import InputError, unknown
 from jaxlinrl._base.numerics import as_real
 from jaxlinrl._base.pruning import pruned
 from jaxlinrl._base.types import PyTree
 from jaxlinrl.agents.protocol import Plan, State, optional
 from jaxlinrl.simulation.inequalities import Named
 from jaxlinrl.simulation.play import Carry, Match
+from jaxlinrl.simulation.recommending import recommended, suboptimality_of
 
 Probe = str | Callable[[PyTree, PyTree], object]
 """A name that the agent offers, or a function of its state and plan."""
 Probes = Probe | Sequence[Probe] | None
+
+JUDGING = {"suboptimality": suboptimality_of, "recommendation": recommended}
+"""What any agent on a table offers, unless it has internals of those names."""
 
 
 class Watch(NamedTuple):
@@ -40,6 +44,10 @@ class Watch(NamedTuple):
         if not isinstance(switches, int) or switches not in (0, 1):
             raise InputError(f"switches must be true or false, not {switches!r}.")
         return cls(tuple(dict.fromkeys(probes)), bool(switches))
+
+    def judging(self) -> "Watch":
+        """With the recommendation's suboptimality."""
+        return self._replace(probes=tuple(dict.fromkeys((*self.probes, "suboptimality"))))
 
 
 def _next_plan(
@@ -64,13 +72,18 @@ def next_policy(match: Match, carry: Carry, start: Array | None = None) -> Array
 
 
 def offered(match: Match, carry: Carry) -> dict[str, Array]:
-    """All that can be probed by name. What is not used is not computed."""
+    """All that can be probed by name, but for `JUDGING`. What is not used is not computed."""
     start, plan = _next_plan(match, carry)
     named = {"policy": next_policy(match, carry)} if match.problem.tabular else {}
     if (estimate := optional(match.agent, "estimate")(match.problem, plan, start)) is not None:
         named["estimate"] = as_real(estimate)
     named |= optional(match.agent, "internals")(match.problem, carry.state, plan)
     return named
+
+
+def names(match: Match, carry: Carry) -> dict[str, None]:
+    """All that can be probed by name, as keys."""
+    return dict.fromkeys([*offered(match, carry), *(JUDGING if match.problem.tabular else ())])
 
 
 def look(match: Match, carry: Carry, probes: tuple[Probe, ...]) -> dict[str, Array]:
@@ -83,14 +96,16 @@ def _seen(match: Match, carry: Carry, probes: tuple[Probe, ...]) -> dict[str, Ar
     seen: dict[str, Array] = {}
     for probe in probes:
         if isinstance(probe, str):
-            check_known(f"probe of {type(match.agent).__name__}:", [probe], named)
-            values: Mapping[str, object] = {probe: named[probe]}
+            if probe not in named and not (probe in JUDGING and match.problem.tabular):
+                raise unknown(f"probe of {type(match.agent).__name__}:", probe, names(match, carry))
+            value = named[probe] if probe in named else JUDGING[probe](match, carry)
+            values: Mapping[str, object] = {probe: value}
         else:
             values = _call(probe, carry.state, _next_plan(match, carry)[1])
-        for name, value in values.items():
+        for name, each in values.items():
             if name in seen:
                 raise InputError(f"Two probes are called {name!r}: return dicts with other names.")
-            seen[name] = _numbers(name, value)
+            seen[name] = _numbers(name, each)
     return seen
 
 

@@ -20,6 +20,7 @@ from jaxlinrl.envs.checks import Model
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.simulation import probes, run
 from jaxlinrl.simulation.inequalities import Named
+from jaxlinrl.simulation.recommending import recommended
 
 _ANY_LENGTH = 100_000
 
@@ -140,6 +141,10 @@ def _agent_program(
     seen: list[object] = [after, probes.look(match, after, watched) if watched else None]
     for name in "healthy", "diagnostics":
         seen.append(optional(agent, name)(match.problem, after.state))
+    if hasattr(agent, "recommend") and match.problem.tabular:
+        seen.append(recommended(match, after))
+    if hasattr(agent, "accuracy") and hasattr(agent, "is_done"):
+        seen.append(agent.accuracy)
     if match.checks is not None:
         accounts = match.checks.after(scene, tally.accounts)
         seen += [accounts, match.checks.results(accounts, agent, match.problem)]

@@ -6,7 +6,7 @@ Each does its work once, and `backends` decides how many runs go through it at a
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +18,16 @@ from jaxlinrl._base.bits import with_parity
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault, in_words
 from jaxlinrl._base.host import check_fits
-from jaxlinrl._base.loops import repeat, when
-from jaxlinrl._base.numerics import as_real, cast_floats, project, tree_bytes
-from jaxlinrl._base.parameters import within_bounds
+from jaxlinrl._base.logged import check_logged_rewards
+from jaxlinrl._base.loops import repeat
+from jaxlinrl._base.numerics import as_real, cast_floats, tree_bytes
+from jaxlinrl._base.parameters import Nominal, within_bounds
 from jaxlinrl._base.types import Key, Tree
 from jaxlinrl.agents import protocol
 from jaxlinrl.agents.protocol import Agent, Problem, columns_of, optional, stands_for
 from jaxlinrl.envs.checks import Model, check_playable, faults_of
 from jaxlinrl.envs.matrices import stored_stages
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, judged_on
 from jaxlinrl.envs.planning import check_solvable, least_gap, optimal_q, resolves_gaps
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Sparse
@@ -35,6 +36,7 @@ from jaxlinrl.simulation import play
 from jaxlinrl.simulation.inequalities import Checks, Named, facts
 from jaxlinrl.simulation.play import Carry, Lockstep, Match
 from jaxlinrl.simulation.probes import Watch, look
+from jaxlinrl.simulation.recommending import stopping, suboptimality_of
 from jaxlinrl.simulation.tally import NEVER, History, Switches, Tally
 from jaxlinrl.simulation.world import Sampler, World
 
@@ -54,7 +56,8 @@ class Run(NamedTuple):
         diagnostics: The per-run variables of a results file, by name: `gap`, `regret_episodes`,
             `last_regret_episode`, `final_suboptimality`, `optimistic_share` and `fault`; the
             agent's own; and `[P, ...]` for each probe. Where regret is not exact, `returns` `[P]`
-            has the cumulative rewards.
+            has the cumulative rewards. An agent that recommends adds `suboptimality` `[P]`, and one
+            that can stop adds `stopped`, `stopped_at`, `stopping_time` and `correct`.
         history: Every episode, with `record=True`. Otherwise None.
 
     Examples:
@@ -87,6 +90,8 @@ class Solved(NamedTuple):
     gap: Array
     fault: Array
     checks: Checks | None = None
+    elsewhere: World | None = None
+    """Likewise, that in which recommendations are judged, if it is another."""
 
 
 def solve_and_check(mdp: Model, reward_range: tuple[float, float] | None) -> Solved:
@@ -97,7 +102,11 @@ def solve_and_check(mdp: Model, reward_range: tuple[float, float] | None) -> Sol
     q = optimal_q(mdp)
     world, columns = World.of(mdp, q), columns_of(mdp.stage_features)
     fault = faults_of(mdp, reward_range) | Fault.near_ties.unless(resolves_gaps(q, world.values))
-    return Solved(world._replace(mdp=None), columns, least_gap(mdp, world.gaps), fault)  # type: ignore[arg-type]
+    solved = Solved(world._replace(mdp=None), columns, least_gap(mdp, world.gaps), fault)  # type: ignore[arg-type]
+    if (judged := judged_on(mdp)) is None:
+        return solved
+    other = solve_and_check(judged, None)
+    return solved._replace(fault=fault | other.fault, elsewhere=cast(World, other.world))
 
 
 def problem_of(model: Model, episodes: int, columns: Array | None = None) -> Problem:
@@ -123,7 +132,10 @@ def match_up(
     seed = with_parity(jax.random.bits(world_key, (2,), jnp.uint32))
     points = jnp.append(points, jnp.int32(NEVER))
     world = solved.world._replace(mdp=mdp)  # type: ignore[arg-type]
-    return Match(agent, problem, world, seed, agent_key, points, solved.checks)
+    if optional(agent, "_told_optimum") and isinstance(world, World):
+        problem = dataclasses.replace(problem, optimal=lax.argmin(world.gaps, 2, jnp.int32))
+    elsewhere = solved.elsewhere and solved.elsewhere._replace(mdp=cast(MDP, judged_on(mdp)))
+    return Match(agent, problem, world, seed, agent_key, points, solved.checks, elsewhere)
 
 
 class Given(NamedTuple):
@@ -158,6 +170,10 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
         if not problem.tabular:
             raise InputError("switches compares whole policies, which needs a table of states.")
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
+    if (chances := protocol.fixed_policy(match.agent, problem)) is not None:
+        tally = tally._replace(losses=match.solved.losses_of(chances))
+    if hasattr(match.agent, "is_done"):
+        tally = tally._replace(stopped_at=jnp.int32(0))
     carry = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
     if match.checks is not None:
         accounts = match.checks.opened(functools.partial(match.next_scene, carry))
@@ -202,7 +218,8 @@ def rehearse(
 
 def has_events(agent: Agent, mdp: Model) -> bool:
     """Whether the agent says when its plan lasts, in a model where that saves work."""
-    return stands_for(agent, "absorb", "update") and isinstance(mdp, MDP)
+    lasts = stands_for(agent, "absorb", "update") and not hasattr(agent, "is_done")
+    return lasts and isinstance(mdp, MDP)
 
 
 def advance(
@@ -238,20 +255,6 @@ def with_returns(outcome: Run, mdp: Model) -> Run:
     return outcome._replace(regret=outcome.regret * jnp.nan, history=history)
 
 
-def _next_losses(match: Match, carry: Carry) -> Array:
-    """`[S]`, the regret that one more episode would have from each start."""
-    world, number = match.solved, carry.tally.played + 1
-    if not optional(match.agent, "uses_start"):
-        return world.losses(match.policy(match.plan(carry.state, number, jnp.int32(0))))
-
-    def loss(s: Array) -> Array:
-        policy = match.policy(match.plan(carry.state, number, s))
-        return world.loss_from(policy, s, policy(jnp.int32(0), s))
-
-    starts = jnp.arange(world.mdp.states, dtype=jnp.int32), (world.mdp.initial > 0).any(0)
-    return as_real(lax.map(lambda each: when(each[1], lambda _: loss(each[0]), as_real(0)), starts))
-
-
 def judge(
     match: Match, carry: Carry, abreast: Lockstep | None = None
 ) -> tuple[Array, dict[str, Array]]:
@@ -264,7 +267,7 @@ def judge(
     share, unknown = as_real(tally.optimistic_episodes) / as_real(tally.played), as_real(jnp.nan)
     finite, suboptimality = jnp.isfinite(tally.total.value), unknown
     if problem.tabular:
-        suboptimality = project(_next_losses(match, carry), match.solved.mdp.initial.mean(0))
+        suboptimality = suboptimality_of(match, carry)
         finite &= jnp.isfinite(suboptimality)
     diagnostics = {
         "gap": tally.gap,
@@ -273,6 +276,7 @@ def judge(
         "final_suboptimality": suboptimality,
         "optimistic_share": share if estimates and exact else unknown,
     }
+    diagnostics |= stopping(match, tally, suboptimality)
     if tally.switches is not None:
         diagnostics["policy_switches"] = jnp.maximum(tally.switches.policies - 1, 0)
     if match.checks is not None:
@@ -318,3 +322,6 @@ def check_match(agent: Agent, mdp: Model, episodes: int) -> None:
     check_solvable(mdp)
     check = optional(agent, "check")
     jax.eval_shape(lambda mdp: check(problem_of(cast_floats(mdp), episodes)), mdp)
+    assumed = optional(agent, "reward_range")
+    if assumed and not (isinstance(assumed, Nominal) and mdp.published_range is not None):
+        check_logged_rewards(agent, (mdp.horizon, mdp.states, mdp.actions), *assumed)

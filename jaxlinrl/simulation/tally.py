@@ -94,6 +94,10 @@ class Tally(NamedTuple):
     """The `Fault`s met so far on a simulator, which can be checked only as it is played."""
     accounts: tuple[Account, ...] = ()
     """One for each inequality that is checked."""
+    losses: Array | None = None
+    """`[S]`, the regret from each start, if the agent plays one random policy throughout."""
+    stopped_at: Array | None = None
+    """If the agent can stop: the episode after which it did, or 0."""
 
     @classmethod
     def empty(cls, points: int, horizon: int, recorded: int, gap: Array, state: object) -> "Tally":

@@ -17,6 +17,7 @@ from jaxlinrl._base.faults import Fault
 from jaxlinrl._base.hints import kept
 from jaxlinrl._base.loops import at_stage, backward, each_stage, take, through_stages
 from jaxlinrl._base.numerics import as_real, at_least, project
+from jaxlinrl._base.policies import bisect, cumulative_rows, draw_from
 from jaxlinrl._base.types import Index
 from jaxlinrl.agents.protocol import Episode
 from jaxlinrl.envs.mdp import MDP
@@ -28,7 +29,6 @@ from jaxlinrl.envs.trials import SLACK
 Policy = Callable[[Array, Array], Array]
 """From a stage and a state to an action."""
 
-_MOST_SCANNED_STATES = 32
 # A mean reward is out of range if that of so many draws is, by so many standard errors.
 _DRAWS, _SURE = 1024, 7
 
@@ -42,30 +42,6 @@ class Noise(NamedTuple):
     """`[H]` random words for the next states; for a simulator, `[H, 2]` keys' words."""
     rewards: Array | None
     """`[H]` random words for the rewards."""
-
-
-def _cumulative(rows: Array) -> Array:
-    sums = jnp.cumsum(rows, -1)
-    return sums / sums[..., -1:]
-
-
-def _bisect(cumulative: Callable[[Array], Array], count: int, uniform: Array) -> Array:
-    """The first index whose cumulative probability is above `uniform`, in O(log count)."""
-    bits = (count - 1).bit_length()
-
-    def step(bit: Array, low: Array) -> Array:
-        probe = jnp.minimum(low + (1 << bit), count - 1)
-        return jnp.where(cumulative(probe - 1) <= uniform, probe, low)
-
-    return backward(bits, step, jnp.asarray(0, jnp.int32))
-
-
-def _draw(table: Array, index: tuple[Array, ...], uniform: Array) -> Array:
-    """A draw from the cumulative distribution `table[*index]`."""
-    count = table.shape[-1]
-    if count > _MOST_SCANNED_STATES:
-        return _bisect(lambda s: at_stage(table, *index, s), count, uniform)
-    return jnp.sum(at_stage(table, *index)[:-1] <= uniform, dtype=jnp.int32)
 
 
 class World(NamedTuple):
@@ -85,11 +61,11 @@ class World(NamedTuple):
     def of(cls, mdp: MDP, q: Array) -> "World":
         """From the model and its Q*."""
         if isinstance(mdp.transitions, Factored):
-            moves = _cumulative(mdp.transitions.anchors).mT
+            moves = cumulative_rows(mdp.transitions.anchors).mT
         else:
-            moves = _cumulative(mdp.transitions.probabilities)
+            moves = cumulative_rows(mdp.transitions.probabilities)
         values = q.max(-1)
-        return cls(mdp, values, action_gaps(q, values), _cumulative(mdp.initial), moves)
+        return cls(mdp, values, action_gaps(q, values), cumulative_rows(mdp.initial), moves)
 
     @property
     def lists(self) -> Sparse:
@@ -114,7 +90,7 @@ class World(NamedTuple):
         # With two states XLA would copy the hash into every lookup, and LLVM never finish with it.
         first = kept(first)
         rows = lax.rem(numbers - 1, np.int32(len(self.starts)))
-        starts = jax.vmap(lambda row, uniform: _draw(self.starts, (row,), uniform))
+        starts = jax.vmap(lambda row, uniform: draw_from(self.starts, (row,), uniform))
         rewards = second[:-1].T if self.mdp.noisy else None
         return Noise(numbers, starts(rows, to_uniform(first[0])), first[1:].T, rewards)
 
@@ -134,7 +110,7 @@ class World(NamedTuple):
         self, policy: Policy, start: Array, episode: Episode, regret: Array | None
     ) -> tuple[Array, Array]:
         """An episode's regret, unless it is given, and V* at its start."""
-        if self.is_certain:
+        if regret is None and self.is_certain:
             regret = each_stage(self.mdp.horizon, lambda stage: self._gap_in(episode, stage)).sum()
         elif regret is None:
             regret = self.loss_from(policy, start, episode.actions[0])
@@ -170,6 +146,21 @@ class World(NamedTuple):
         last = self.mdp.horizon - 1
         return backward(last - first_stage, step, kept(choices(cast(Array, np.int32(last)))[1]))
 
+    def losses_of(self, policy: Array) -> Array:
+        """The same at stage 0, of actions `[H, S]` or probabilities `[H or 1, S or 1, A]`."""
+        if policy.ndim == 2:
+            return self.losses(lambda stage, s: take(policy, stage, s))
+
+        def step(stage: Array, later: Array) -> Array:
+            gaps = take(self.gaps, stage) + self.mdp.transitions.expect(stage, later)
+            return (at_stage(policy, stage) * gaps).sum(1)
+
+        return backward(self.mdp.horizon, step, jnp.zeros_like(self.values[0]))
+
+    def from_start(self, losses: Array) -> Array:
+        """The mean of `[S]` losses over the starts."""
+        return project(losses, self.mdp.initial.mean(0))
+
     def gap(self, stage: Index, s: Array, action: Array) -> Array:
         """V* − Q* of one action."""
         return self._or_nan(action, take(self.gaps, stage, s, action))
@@ -191,9 +182,9 @@ class World(NamedTuple):
     def _move(self, stage: Array, s: Array, a: Array, uniform: Array) -> Array:
         transitions = self.mdp.transitions
         if isinstance(transitions, Dense):
-            return _draw(self.moves, (stage, s, a), uniform)
+            return draw_from(self.moves, (stage, s, a), uniform)
         if isinstance(transitions, Sparse):
-            slot = _draw(self.moves, (stage, s, a), uniform)
+            slot = draw_from(self.moves, (stage, s, a), uniform)
             return at_stage(transitions.successors, stage, s, a, slot)
         mixture, jump = (at_stage(x, stage, s, a) for x in (transitions.mixture, transitions.jumps))
 
@@ -201,7 +192,7 @@ class World(NamedTuple):
             linear = project(at_stage(self.moves, stage, following), mixture)
             return (1 - transitions.zeta) * linear + transitions.zeta * as_real(following >= jump)
 
-        return _bisect(cumulative, self.mdp.states, uniform)
+        return bisect(cumulative, self.mdp.states, uniform)
 
 
 def _key(words: Array) -> Array:

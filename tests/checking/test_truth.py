@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import jaxlinrl as jl
 from jaxlinrl._base.feature_forms import OneHot
-from jaxlinrl.envs.truth import WithBase, parameters
+from jaxlinrl.envs.mdp import Accompanied
+from jaxlinrl.envs.truth import parameters
 from tests.core.models import random_model
 
 NAMES = ("theta", "mu", "weights", "q", "bellman_error", "reward_error", "transition_error")
@@ -54,7 +55,9 @@ def test_a_fixed_models_truth_is_its_best_approximant(features, seed, repeated):
 def test_a_familys_truth_is_that_of_its_exact_model(seed, zeta):
     with jax.enable_x64(True):
         base, drawn = (FAMILY(jax.random.key(seed), each) for each in (0.0, zeta))
-        exact, found = (jax.device_get(truth_of(WithBase.of(x, base))) for x in (base, drawn))
+        exact, found = (
+            jax.device_get(truth_of(Accompanied.of(x, base=base))) for x in (base, drawn)
+        )
         phi, q = np.asarray(base.features), np.asarray(jl.solve(base).q)
         moves = np.asarray(base.dense_transitions())
     assert exact["q"] == pytest.approx(q)
@@ -67,6 +70,6 @@ def test_a_familys_truth_is_that_of_its_exact_model(seed, zeta):
 
 def test_a_base_that_is_not_linear_is_ignored(x64):
     mdp, other = (random_model(seed, 4, 3, 2, 3) for seed in (0, 1))
-    ours, alone = truth_of(WithBase.of(mdp, other)), truth_of(mdp)
+    ours, alone = truth_of(Accompanied.of(mdp, base=other)), truth_of(mdp)
     for name in NAMES:
         np.testing.assert_allclose(ours[name], alone[name], atol=1e-9)

@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "experiments": BELOW_TOOLS,
     "benchmark": BELOW_TOOLS,
     "testing": BELOW_TOOLS,
+    "learning": {"backends", "simulation", "agents", "envs"},
     "searching": {"config", "analysis", "report", "envs", "agents", *SWEEPS},
     "config": {"envs", "agents", "lemmas", *SWEEPS},
     "lemmas": {"simulation", "agents.protocol"},

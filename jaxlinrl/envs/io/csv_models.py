@@ -26,7 +26,7 @@ from jaxlinrl.envs.mdp import MDP
 from jaxlinrl.envs.structure import tabulated
 
 _COLUMNS = ("state", "action", "next_state", "probability")
-_ENDINGS = ("terminated", "terminal", "done", "is_terminated", "is_terminal", "is_done")
+ENDINGS = ("terminated", "terminal", "done", "is_terminated", "is_terminal", "is_done")
 _OPTIONAL = ("reward", "stage", "idoutcome")
 _DATA_SET = " For a labelled data set, use envs.from_dataset, or the option label=COLUMN."
 Start = str | float | Mapping[str, float] | Mapping[int, float] | None
@@ -80,7 +80,7 @@ def from_csv(
         >>> dict(zip(mdp.state_names, jl.solve(mdp).v.tolist()[0]))
         {'new': 2.0, 'old': 1.5}
     """
-    table = Sheet(transitions, _COLUMNS, *_OPTIONAL, *_ENDINGS, advice=_DATA_SET)
+    table = Sheet(transitions, _COLUMNS, *_OPTIONAL, *ENDINGS, advice=_DATA_SET)
     if rewards is None and "reward" not in table.columns:
         raise InputError(f"{table.path} lacks reward: add it, or give a table of it as rewards=.")
     payments = None if rewards is None else Sheet(rewards, ["reward"], *_COLUMNS, *_OPTIONAL)
@@ -95,7 +95,7 @@ def from_csv(
 def _read(
     table: Sheet, payments: Sheet | None, horizon: int | None, initial: Start, outcome: object
 ) -> Dynamics:
-    ending = [name for name in _ENDINGS if name in table.columns][:1]
+    ending = [name for name in ENDINGS if name in table.columns][:1]
     table.read_only(*_COLUMNS, *_OPTIONAL, *ending or ["done"])
     if "idoutcome" in table.columns:
         keep_outcome(table, outcome, "state", "action")

@@ -21,7 +21,8 @@ Moves = tuple[np.ndarray | None, np.ndarray, np.ndarray, np.ndarray]
 """`[n]` each: stages, or None for every stage; and places of states, actions and next states."""
 
 
-def _labels(mdp: MDP | Dynamics) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def labels_of(mdp: MDP | Dynamics) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of its states and of its actions, which are numbers if it has none."""
     states, actions = (tuple(map(str, range(size))) for size in mdp.stage_rewards.shape[1:])
     return mdp.state_names or states, mdp.action_names or actions
 
@@ -80,7 +81,7 @@ def read_features(path: Source, mdp: MDP | Dynamics, normalize: bool) -> np.ndar
     if is_model or not (columns := table.others("state", "action", "stage")):
         raise InputError(f"{table.path} must have state, action and one column for each feature.")
     values = np.column_stack([table.numbers(column) for column in columns])
-    states, actions = _labels(mdp)
+    states, actions = labels_of(mdp)
     names = {"state": states, "action": actions}
     rows = _locate(table, names, mdp.horizon, values, "gives this pair other features")
     each = " at each stage" * (len(rows) > 1)
@@ -109,7 +110,7 @@ def read_policy(path: Source, mdp: MDP) -> np.ndarray:
     """`[H, S]` actions, from a table of state, action and optionally stage."""
     table = Sheet(path, ("state", "action"), "stage")
     table.read_only("state", "action", "stage")
-    states, actions = _labels(mdp)
+    states, actions = labels_of(mdp)
     chosen = read_indices(table, "action", actions)
     rows = _locate(table, {"state": states}, mdp.horizon, chosen, "gives this state another action")
     policy = np.where(rows < 0, -1, chosen[rows])

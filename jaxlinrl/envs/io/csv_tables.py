@@ -261,10 +261,14 @@ def find(name: object, names: Sequence[str], lack: str) -> int:
     return place
 
 
-def read_indices(table: Sheet, column: str, names: Sequence[str]) -> np.ndarray:
-    """Each row's place among `names`."""
-    places, known = _places(table.texts(column), names), re.sub("([{}])", r"\1\1", some(names))
-    table.refuse(places < 0, f"{{!r}} is not in the model, which has {known}.", column)
+def read_indices(
+    table: Sheet, column: str, names: Sequence[str], rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row's place among `names`. Only the `rows` that are True, by default all, need one."""
+    cells = table.texts(column) if rows is None else table.cells(column)
+    places, known = _places(cells, names), re.sub("([{}])", r"\1\1", some(names))
+    wrong = (places < 0) & (rows is None or rows)
+    table.refuse(wrong, f"{{!r}} is not in the model, which has {known}.", column)
     return places
 
 

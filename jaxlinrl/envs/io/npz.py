@@ -21,7 +21,7 @@ from jaxlinrl._base.numerics import as_real
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import keeping_float64, whole_array
 from jaxlinrl.envs.io.arrays import from_arrays, from_factors
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, judged_on
 from jaxlinrl.envs.rewards import discounted
 from jaxlinrl.envs.structure import structured
 from jaxlinrl.envs.transitions import Dense, Sparse
@@ -54,6 +54,8 @@ def save_model(mdp: MDP, file: File) -> None:
         [[0.0, 1.0]]
     """
     check_model(mdp)
+    if judged_on(mdp):
+        raise InputError("A file holds one model: save the two parts of a Transfer apart.")
     staged = _stored(structured(mdp))
     if mdp.reward_noise is not None:
         staged["reward_noise"] = np.asarray(mdp.reward_noise)

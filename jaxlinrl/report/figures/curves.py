@@ -157,6 +157,9 @@ def regret_figure(
 ) -> "Figure":
     """Each agent's median cumulative regret over seeds, with one panel for each model and ζ.
 
+    Of `suboptimality`, whose median is often 0, it shows the mean and its 95% interval, against a
+    logarithmic scale of episodes.
+
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
         of: As for `plot_regret`. Where regret is unknown, the default is the returns per episode.
@@ -175,9 +178,9 @@ def regret_figure(
         ('ζ = 0', 'median and 10–90% of 8 seeds')
     """
     data, of = quantities.with_scalar(data, of)
-    chart = _chart(
-        _pooled(data, of), of, "median", quantiles, colour, [*coordinates.of_models(data), "zeta"]
-    )
+    statistic = "mean" if of == "suboptimality" else "median"
+    along = [*coordinates.of_models(data), "zeta"]
+    chart = _chart(_pooled(data, of), of, statistic, quantiles, colour, along)
     cells = chart.table.groupby(level=0).head(1)
     groups = cells.groupby(list(cells.filter(["model", "zeta"])), sort=False)
     columns = _columns(data.sizes.get("model", 1), data["zeta"].size)
@@ -186,7 +189,16 @@ def regret_figure(
     has_zeta = quantities.is_exact(data) or bool(data["zeta"].any())
     for index, (ax, ((*model, zeta), here)) in enumerate(zip(axes, groups, strict=True)):
         chart.draw(ax, here.index)
-        finish(ax, "episode", "" if index % columns else words, legend=False)
+        if of == "suboptimality":
+            ax.set_xlim(left=int(data["episode"].min()) * 0.9)
+            ax.set_xscale("log")
+            ax.autoscale(axis="x")
+        finish(
+            ax,
+            "episodes of data" if of == "suboptimality" else "episode",
+            "" if index % columns else words,
+            legend=False,
+        )
         drawn = chart.counts[chart.counts.index.isin(here.index)]
         title = f"ζ = {zeta:g}" * has_zeta + left_out(drawn["not_ok"].sum(), drawn["runs"].sum())
         above = [plain(with_symbols(label), width=34) for label in model]
@@ -196,7 +208,7 @@ def regret_figure(
     fewest, most = chart.counts["runs"].min(), chart.counts["runs"].max()
     seeds = f"{fewest:,} to " * int(fewest < most) + f"{most:,}"
     kind = "held-out seed" if "tuning_seeds" in data.attrs else "seed"
-    shown = " and ".join(filter(None, ["median", chart.bands.words]))
+    shown = " and ".join(filter(None, [statistic, chart.bands.words]))
     title = f"{shown} of {seeds} {kind}s" if most > 1 else f"one {kind}"
     legend_below(figure, *chart.scheme.legend(), title)
     return figure

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import jax
@@ -18,6 +19,7 @@ from jaxlinrl.envs.checks import Model, check_playable, check_zeta
 from jaxlinrl.simulation import Watch, inequalities, probes, run
 from jaxlinrl.simulation.inequalities import read_inequalities
 from jaxlinrl.simulation.programs import agent_graph, traced_length
+from jaxlinrl.simulation.recommending import recommends
 from jaxlinrl.simulation.schedule import report_points
 from jaxlinrl.sweeps.spec.models import MOST_ROOT_SEED, Models
 from jaxlinrl.sweeps.spec.runs import Numbering
@@ -129,9 +131,15 @@ class Experiment:
         self._sources: list[Models] = []
         self._fitted: dict[tuple[int, int], Watch] = {}
         self._offered: dict[str, list[str]] = {name: [] for name in self.watches}
+        self.recommending: set[int] = set()
+        """The places of the settings whose runs, on some model, have `suboptimality` unasked."""
         for label, model in self.models.items():
             with _blaming("Model", label):
                 source = Models(model, self.root_seed, first_seed, based)
+                if getattr(model, "_is_fixed", False) and self.zetas.any():
+                    raise InputError(
+                        "Two fixed models have no zeta: leave it out, or use a family."
+                    )
                 self._admit(source, list(ranges.values()))
         self.regret_kind = _common_kind(self.shapes)
         """`exact`, `sampled` or `unknown`."""
@@ -165,6 +173,9 @@ class Experiment:
                     run.check_match(self._prepared[place], sample, self.episodes)
             with _blaming("Agent", setting.label):
                 watch, offered = _fitted(self.watches[setting.name], first, sample, self.episodes)
+                if recommends(first, sample):
+                    watch = watch.judging()
+                    self.recommending.update(members)
                 if watch.inequalities:
                     run.checker(watch.inequalities, first, sample, self.episodes)
                 agent_graph(first, sample, traced_length(first, self.episodes), watch)
@@ -191,7 +202,7 @@ class Experiment:
         agents = jax.tree.map(lambda *leaves: np.stack(leaves)[rows], *members)
         for row, place in enumerate(cells.members):
             for name, factor in self.settings[place].followers().items():
-                getattr(agents, name)[row :: len(members)] = factor * values
+                operator.attrgetter(name)(agents)[row :: len(members)] = factor * values
         return Group(
             numbering=cells,
             agents=agents,
@@ -249,7 +260,7 @@ def _fitted(watch: Watch, agent: Agent, mdp: Model, episodes: int) -> tuple[Watc
     """The watch without the names that this agent does not offer, and those that it does."""
     if not watch.probes:
         return watch, []
-    offered = list(run.rehearse(probes.offered, agent, mdp, episodes))
+    offered = list(run.rehearse(probes.names, agent, mdp, episodes))
     kept = tuple(each for each in watch.probes if callable(each) or each in offered)
     try:
         run.rehearse(lambda match, carry: probes.look(match, carry, kept), agent, mdp, episodes)

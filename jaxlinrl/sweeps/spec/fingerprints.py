@@ -6,6 +6,7 @@ show most edits, and hold across machines and versions. Folders store what those
 made-up episode here must never change, nor follow the simulator's.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -113,6 +114,9 @@ def _world(
     """A problem, and what plays an episode of it: the simulator, or made-up moves on features."""
     if not isinstance(known, Simulator):
         problem = Problem(known, columns_of(known), horizon, episodes, successors=_SUCCESSORS)
+        problem = dataclasses.replace(
+            problem, optimal=jnp.zeros((horizon, problem.states), jnp.int32)
+        )
         return problem, functools.partial(_made_up, problem)
     solved, points = run.solve_and_check(known, None), jnp.ones(1, jnp.int32)
     match = run.match_up(cast(Agent, None), known, solved, jax.random.key(0), episodes, points)
@@ -152,6 +156,10 @@ def _numbers(
     own = optional(agent, "diagnostics")(problem, state)
     numbers = {str(name): value for name, value in own.items()}
     numbers["(estimate)"] = optional(agent, "estimate")(problem, plan, start)
+    if hasattr(agent, "recommend") and problem.tabular:
+        numbers["(recommendation)"] = agent.recommend(problem, state, start, jax.random.key(0))
+    if hasattr(agent, "is_done"):
+        numbers["(done)"] = agent.is_done(problem, state)
     probed = jax.tree.leaves([probe(state, plan) for probe in probes])
     numbers |= {f"(probe {n})": value for n, value in enumerate(probed)}
     flat = jax.tree.map(lambda leaf: as_real(leaf).ravel(), numbers)

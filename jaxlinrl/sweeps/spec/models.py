@@ -16,9 +16,8 @@ from jaxlinrl._base.numerics import cast_floats, is_traced, real
 from jaxlinrl._base.types import Key, PyTree, Tree
 from jaxlinrl.envs.checks import Model, check_playable
 from jaxlinrl.envs.closures import opened
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, Accompanied
 from jaxlinrl.envs.simulator import Simulator
-from jaxlinrl.envs.truth import WithBase
 from jaxlinrl.simulation.programs import model_graph
 
 SIZES = ("states", "actions", "horizon", "dim")
@@ -81,7 +80,7 @@ def _call(_: Classes, family: Draw, key: Key, zeta: Array) -> Model:
 
 def _with_base(family: Draw, key: Key, zeta: Array) -> Model:
     mdp = family(key, zeta)
-    return WithBase.of(mdp, family(key, 0 * zeta)) if isinstance(mdp, MDP) else mdp  # type: ignore[arg-type]
+    return Accompanied.of(mdp, base=family(key, 0 * zeta)) if isinstance(mdp, MDP) else mdp  # type: ignore[arg-type]
 
 
 @jax.jit

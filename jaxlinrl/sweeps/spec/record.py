@@ -59,6 +59,7 @@ def describe(experiment: Experiment) -> Record:
         {"label": label, "name": name, "group": kind_at[place], **_object(agent)}
         | _probes(experiment.watches[name].probes)
         | ({"inequalities": checked} if checked else {})
+        | ({"recommends": True} if place in experiment.recommending else {})
         for place, (label, name, agent) in enumerate(experiment.settings)
     ]
     models = {label: _model(experiment, n) for n, label in enumerate(experiment.models)}
@@ -232,7 +233,7 @@ def _model(experiment: Experiment, place: int) -> Record:
         optimum = {"optimum": None if model.optimum is None else float(model.optimum)}
         return {"type": "Simulator", "parameters": optimum, "sizes": sizes, "draws": draws} | origin
     record = _object(model) | {"sizes": sizes}
-    if dataclasses.is_dataclass(model) and _is_ours(type(model)):
+    if dataclasses.is_dataclass(model) and _is_ours(type(model)) and not is_users(record):
         return record
     return record | {"draws": hash_arrays(evidence(experiment, place), np.float32)}
 
@@ -292,7 +293,7 @@ def attributes(record: Record, device: str) -> Record:
         "regret_kind": record.get("regret_kind", "exact"),
         "dtype": record["precision"],
         "device": device,
-    }
+    } | ({"judged_by": "suboptimality"} if any("recommends" in x for x in record["agents"]) else {})
 
 
 def record_in(path: Path, attributes: Record) -> Record:

@@ -2,26 +2,28 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 import math
 import numbers
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from jaxlinrl._base.errors import InputError, check_known
-from jaxlinrl._base.parameters import kind_of
+from jaxlinrl._base.parameters import Field, kind_of
 from jaxlinrl._base.types import PyTree
+from jaxlinrl.agents import Offline, Warm
 from jaxlinrl.agents.boundary import check_agent_type
 from jaxlinrl.agents.protocol import Agent
 from jaxlinrl.envs.checks import Model
 from jaxlinrl.sweeps.spec.models import Draw
 
 MOST_SETTINGS = 10_000
+WRAPPERS = (Offline.__name__, Warm.__name__)
+"""The agents whose inner agent's parameters go by their own names."""
 
 Item = TypeVar("Item", default=PyTree)
 """An agent, a model or a family."""
@@ -203,6 +205,7 @@ def grid(agent: Item, /, **axes: object) -> Grid[Item]:
             A hyperparameter's may be `ZETA`. The last field varies fastest. A field of an agent
             within this one is `inner__beta`, or just `beta` where no other has that name. Its label
             and coordinate are then `inner.beta`. It may also be given a `grid` of such agents.
+            Those of the agent in an `Offline` or a `Warm` are plain `beta` throughout.
 
     Returns:
         The settings, whose attribute `settings` has each one's label and value.
@@ -222,20 +225,37 @@ def grid(agent: Item, /, **axes: object) -> Grid[Item]:
             "grid varies the fields of a dataclass. For a function's models, give sweep a dict: "
             '{"small": family_a, "large": family_b}.'
         )
-    known = list(_paths(agent))
-    named = [(_path(name, known, type(agent).__name__), axis) for name, axis in axes.items()]
-    if len(by_path := dict(named)) < len(named):
-        raise InputError(f"Two of {', '.join(axes)} name one parameter: give it once.")
-    return Grid.over(by_path, lambda **point: functools.reduce(_changed, point.items(), agent))
+    short = {short_name(agent, path): axis for path, axis in by_path(agent, axes).items()}
+    return Grid.over(short, lambda **point: changed(agent, by_path(agent, point)))
 
 
-def _paths(owner: PyTree) -> Iterator[str]:
-    """The names of a dataclass's fields, and as `inner.beta` those of the dataclasses in it."""
-    for name in (field.name for field in dataclasses.fields(owner) if field.init):
-        yield name
-        value = getattr(owner, name)
+def fields_of(owner: PyTree) -> dict[str, tuple[Field, object]]:
+    """A dataclass's fields and values by name, and as `inner.beta` those of any within it."""
+    found: dict[str, tuple[Field, object]] = {}
+    for field in (each for each in dataclasses.fields(owner) if each.init):
+        found[field.name] = field, (value := getattr(owner, field.name))
         if dataclasses.is_dataclass(value) and not isinstance(value, type | FollowsZeta | Model):
-            yield from (f"{name}.{path}" for path in _paths(value))
+            found |= {f"{field.name}.{path}": x for path, x in fields_of(value).items()}
+    return found
+
+
+def short_name(owner: object, path: str) -> str:
+    """A path, less the steps into an `Offline` or a `Warm`."""
+    if isinstance(owner, Offline | Warm) and path.startswith("agent."):
+        inner = short_name(owner.agent, path.removeprefix("agent."))
+        return path if inner in vars(owner) else inner
+    return path
+
+
+def by_path(owner: object, values: Mapping[str, Item]) -> dict[str, Item]:
+    """The same values, under the paths of the fields that their names stand for."""
+    known, kind = {short_name(owner, path): path for path in fields_of(owner)}, type(owner).__name__
+    every = [*{**known, **dict.fromkeys(known.values())}]
+    paths = (name if name in known else _path(name, every, kind) for name in values)
+    named = {known.get(path, path): x for path, x in zip(paths, values.values(), strict=True)}
+    if len(named) < len(values):
+        raise InputError(f"Two of {', '.join(values)} name one parameter: give it once.")
+    return named
 
 
 def _path(name: str, known: list[str], owner: str) -> str:
@@ -249,10 +269,13 @@ def _path(name: str, known: list[str], owner: str) -> str:
     return found[0]
 
 
-def _changed(owner: Item, change: tuple[str, object]) -> Item:
-    (name, _, rest), value = change[0].partition("."), change[1]
-    value = _changed(getattr(owner, name), (rest, value)) if rest else value
-    return dataclasses.replace(owner, **{name: value})  # type: ignore[type-var]
+def changed(owner: Item, values: Mapping[str, object]) -> Item:
+    """A dataclass with other values at some paths."""
+    for path, value in values.items():
+        name, _, rest = path.partition(".")
+        new = changed(getattr(owner, name), {rest: value}) if rest else value
+        owner = dataclasses.replace(owner, **{name: new})  # type: ignore[type-var]
+    return owner
 
 
 class Setting(NamedTuple):
@@ -263,20 +286,18 @@ class Setting(NamedTuple):
     agent: PyTree
 
     def followers(self) -> dict[str, float]:
-        """The factor of each hyperparameter that follows ζ."""
+        """The factor of each hyperparameter that follows ζ, by its path."""
         factors = {}
-        for field in dataclasses.fields(self.agent):
-            value = getattr(self.agent, field.name)
+        for path, (field, value) in fields_of(self.agent).items():
             if isinstance(value, FollowsZeta):
                 if field.metadata.get("static") or kind_of(field) not in (float, None):
                     raise InputError(f"{field.name} cannot follow zeta: give it a fixed value.")
-                factors[field.name] = value.factor
+                factors[path] = value.factor
         return factors
 
     def at(self, zeta: float) -> Agent:
         """The agent with a number for each value that follows ζ."""
-        changes = {name: factor * zeta for name, factor in self.followers().items()}
-        agent: Agent = dataclasses.replace(self.agent, **changes) if changes else self.agent
+        agent: Agent = changed(self.agent, {p: x * zeta for p, x in self.followers().items()})
         return agent
 
 

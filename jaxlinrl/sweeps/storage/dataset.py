@@ -11,7 +11,7 @@ from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault
 from jaxlinrl.sweeps.spec.record import Record, inequalities_of, numberings, points_of
 from jaxlinrl.sweeps.spec.runs import CHECKED, PROBED, RESERVED, Numbering, Values
-from jaxlinrl.sweeps.spec.settings import FollowsZeta
+from jaxlinrl.sweeps.spec.settings import WRAPPERS, FollowsZeta
 
 if TYPE_CHECKING:
     import xarray
@@ -172,7 +172,7 @@ def _describing(record: Record, used: Collection[str]) -> dict[str, object]:
     agents, taken = record["agents"], {*RESERVED, *used}
     along: dict[str, object] = {
         "name": ("agent", [agent["name"] for agent in agents]),
-        "algorithm": ("agent", [re.split("[:.]", agent["type"])[-1] for agent in agents]),
+        "algorithm": ("agent", [_algorithm(agent) for agent in agents]),
     }
     for name, column in _hyperparameters(agents).items():
         along[f"agent_{name}" if name in taken else name] = "agent", column
@@ -197,19 +197,36 @@ def _options(models: list[Record]) -> list[tuple[str, np.ndarray]]:
     return [(name, _column(values)) for name, values in [*varying.items(), *others]]
 
 
-def _flattened(parameters: Record) -> Iterator[tuple[str, object]]:
-    """Each parameter, and as `inner.beta` those of the objects among them."""
+def _within(agent: Record) -> Record | None:
+    """The agent that an `Offline` or a `Warm` holds."""
+    return agent["parameters"]["agent"]["object"] if agent.get("type") in WRAPPERS else None
+
+
+def _algorithm(agent: Record) -> str:
+    name: str = re.split("[:.]", agent["type"])[-1]
+    return f"{name}({_algorithm(inner)})" if (inner := _within(agent)) else name
+
+
+def _flattened(thing: Record) -> Iterator[tuple[str, object]]:
+    """Each parameter, and as `inner.beta` those of the objects among them.
+
+    Those of the agent within an `Offline` or a `Warm` keep their own names.
+    """
+    parameters = thing.get("parameters", {})
+    if wrapped := _within(thing):
+        yield from _flattened(wrapped)
+        parameters = {key: x for key, x in parameters.items() if key not in ("agent", "data")}
     for name, value in parameters.items():
         yield name, value
         if isinstance(value, dict) and isinstance(inner := value.get("object"), dict):
-            yield from ((f"{name}.{key}", x) for key, x in _flattened(inner.get("parameters", {})))
+            yield from ((f"{name}.{key}", x) for key, x in _flattened(inner))
 
 
 def _hyperparameters(agents: list[Record]) -> dict[str, np.ndarray]:
     """One column per hyperparameter. Where x follows ζ, its factor is in `x_per_zeta`."""
     columns: dict[str, list[object]] = {}
     for place, agent in enumerate(agents):
-        for name, value in _flattened(agent["parameters"]):
+        for name, value in _flattened(agent):
             columns.setdefault(name, [None] * len(agents))
             if isinstance(value, str) and (follows := FollowsZeta.read(value)):
                 columns.setdefault(f"{name}_per_zeta", [None] * len(agents))[place] = follows.factor

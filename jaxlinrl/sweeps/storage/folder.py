@@ -15,7 +15,9 @@ from jaxlinrl.sweeps.spec.record import FOLDER_KEYS, Record, group_runs, record_
 BATCHES = "batches"
 OF_REGRET = ("summary.csv", "regret.png", "regret.pdf")
 OF_BREAKS = ("breaks.csv", "breaks.png", "breaks.pdf")
-REPORTS = (*OF_REGRET, *OF_BREAKS)
+OF_SUBOPTIMALITY = ("suboptimality.csv", "suboptimality.png", "suboptimality.pdf")
+STOPPING = "stopping.csv"
+REPORTS = (*OF_REGRET, *OF_BREAKS, *OF_SUBOPTIMALITY, STOPPING)
 """What the command line makes from the results, and so what belongs to the same sweep."""
 
 MOST_SHARDS = 100_000

@@ -1,0 +1,121 @@
+"""Starting from logged data (Tan et al. 2024)."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlinrl._base.classes import register_apart
+from jaxlinrl._base.errors import InputError
+from jaxlinrl._base.logged import Transitions, check_logged, is_complete, is_valid
+from jaxlinrl._base.numerics import is_traced
+from jaxlinrl._base.types import Index, Key, PyTree
+from jaxlinrl.agents.feeding import fed, sizes_of, takes_short, with_room
+from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional
+
+# What the agent has only if the one within it does.
+_METHODS = {"keeps_plan", "first_change", "absorb", "recommend", "is_done"}
+_METHODS |= {"_actions", "_chances", "_observe"}
+_NUMBERS = {"accuracy", "misspecification"}
+
+
+def _its(name: str) -> Any:
+    return property(lambda self: optional(self.agent, name))
+
+
+@register_apart
+@dataclasses.dataclass(frozen=True)
+class Warm(Agent[State, Plan]):
+    """An agent that has taken in logged episodes before its first, at no cost in regret.
+
+    The agent takes the n episodes in order, as if it had played them, so a run's episode k is its
+    episode n + k. All else is the agent's own: its state, estimate, diagnostics and internals, and
+    the plans that last. It needs a table.
+
+    In a sweep, every seed and ζ gets the same data. For data of each seed's own, `vmap` a function
+    that calls `collect` and `simulate`.
+
+    Args:
+        agent: Any agent. A grid or `tune` reaches its parameters.
+        data: The `Transitions`. Episodes that end early need an agent with `short_episodes`, as
+            all the built-in ones but `PSRL` are.
+
+    Examples:
+        From cold it loses 1.5. Forty uniform pulls leave it nothing to explore:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
+        >>> data = jl.collect(None, arms, jax.random.key(1), 40)
+        >>> agent = jl.agents.Warm(jl.agents.LSVIUCB(), data)
+        >>> float(jl.simulate(agent, arms, jax.random.key(0), 100).regret[-1])
+        0.0
+    """
+
+    agent: Agent[State, Plan]
+    data: Transitions
+
+    _wrapped = property(lambda self: self.agent)
+    reward_range, anytime, uses_start = map(_its, ("reward_range", "anytime", "uses_start"))
+    short_episodes, _told_optimum = _its("short_episodes"), _its("_told_optimum")
+    _sized_by_budget = _its("_sized_by_budget")
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _METHODS | _NUMBERS:
+            raise AttributeError(name)
+        member = getattr(self.agent, name)
+        return functools.partial(self._call, name) if name in _METHODS else member
+
+    def check(self, problem: Problem) -> None:
+        check_logged(self.data, sizes_of(problem))
+        if not is_traced(self.data) and not self._takes_data(problem):
+            raise InputError(
+                f"{type(self.agent).__name__} needs whole episodes, each with the state that it "
+                "ended in, and the data has others: leave those out, or use an agent whose "
+                "short_episodes is True."
+            )
+        self._call("check", problem)
+
+    def init(self, problem: Problem) -> State:
+        return fed(self.agent, with_room(problem, self._count), self.data)
+
+    def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Plan:
+        return self._call("plan", problem, state, start, key)  # type: ignore[no-any-return]
+
+    def act(self, problem: Problem, plan: Plan, stage: Index, s: Index) -> Array:
+        return jnp.asarray(self._call("act", problem, plan, stage, s))
+
+    def update(self, problem: Problem, state: State, plan: Plan, episode: Episode) -> State:
+        return self._call("update", problem, state, plan, episode)  # type: ignore[no-any-return]
+
+    def estimate(self, problem: Problem, plan: Plan, start: Index) -> Array | None:
+        return self._call("estimate", problem, plan, start)  # type: ignore[no-any-return]
+
+    def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
+        return dict(self._call("diagnostics", problem, state))
+
+    def internals(self, problem: Problem, state: State, plan: Plan) -> dict[str, Array]:
+        return dict(self._call("internals", problem, state, plan))
+
+    def healthy(self, problem: Problem, state: State) -> Array:
+        usable = is_valid(self.data, sizes_of(problem)) & self._takes_data(problem)
+        return jnp.logical_and(usable, self._call("healthy", problem, state))
+
+    def _heavy_episodes(self, problem: Problem) -> list[int]:
+        return [k - self._count for k in self._call("_heavy_episodes", problem) if k > self._count]
+
+    @property
+    def _count(self) -> int:
+        return len(self.data.actions)
+
+    def _takes_data(self, problem: Problem) -> Array | np.bool_ | bool:
+        return takes_short(self.agent) or is_complete(self.data, problem.horizon)
+
+    def _call(self, name: str, problem: Problem, *arguments: PyTree) -> PyTree:
+        """The agent's method, with the logged episodes counted in the budget and the numbers."""
+        count = self._count
+        later = (
+            x._replace(number=x.number + count) if type(x) is Episode else x for x in arguments
+        )
+        return optional(self.agent, name)(with_room(problem, count), *later)
