@@ -59,7 +59,7 @@ def small_command(command, arguments):
     """The last of a repeated flag counts. A command that names a file has that file's sizes."""
     has_file = arguments and not arguments[0].startswith("-")
     if (
-        command not in ("sweep", "tune", "verify")
+        command not in ("sweep", "offline", "tune", "verify")
         or has_file
         or {"--at", "--dry-run"} & {*arguments}
     ):

@@ -63,7 +63,9 @@ class Behaviour(Agent[Array, Plan]):
     def _chances(self, problem: Problem) -> Array:
         if self.expert is None:
             return self._given(problem)
-        best = _optimal(problem)[..., None] == jnp.arange(problem.actions, dtype=jnp.int32)[None, None]
+        best = (
+            _optimal(problem)[..., None] == jnp.arange(problem.actions, dtype=jnp.int32)[None, None]
+        )
         return self.expert * as_real(best) + (1 - self.expert) * self._given(problem)
 
     def _given(self, problem: Problem) -> Array:
@@ -80,6 +82,10 @@ def _optimal(problem: Problem) -> Array:
 
 def as_array(behaviour: PyTree) -> PyTree:
     """Lists of numbers as one array, which JAX would otherwise take for many."""
+    if isinstance(behaviour, str):
+        raise InputError(
+            f"behaviour must hold real numbers, or be None or an agent: {behaviour!r}."
+        )
     if not isinstance(behaviour, list | tuple) and not hasattr(behaviour, "to_numpy"):
         return behaviour
     return real_array("behaviour", behaviour)

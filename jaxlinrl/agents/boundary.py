@@ -16,11 +16,12 @@ from jaxlinrl._base.feature_forms import written_out
 from jaxlinrl._base.numerics import is_traced, real
 from jaxlinrl._base.parameters import check_parameters, kind_of, named_kinds
 from jaxlinrl._base.types import PyTree, Tree, check_shapes
-from jaxlinrl.agents.protocol import Agent, Episode, Problem
+from jaxlinrl.agents.protocol import Agent, Episode, Problem, optional
 
 _REQUIRED = ("init", "plan", "act", "update")
 _OPTIONAL = ("estimate", "diagnostics", "internals", "healthy", "_actions", "recommend", "is_done")
 _LASTING = ("keeps_plan", "first_change", "absorb")
+_OF_UPDATE = ("_observe", "short_episodes")
 
 
 def check_agent_type(agent: object) -> None:
@@ -36,6 +37,11 @@ def check_agent_type(agent: object) -> None:
             f"{name} must be a pytree: decorate it with @jax.tree_util.register_dataclass "
             "and @dataclasses.dataclass(frozen=True)."
         )
+    for field in optional(agent, "_holds"):
+        if not hasattr(inner := getattr(agent, field), "plan") and field == "agent":
+            raise InputError(f"{name}'s agent must be an agent, such as PEVI(), not {inner!r}.")
+        if hasattr(inner, "plan"):
+            check_agent_type(inner)
     test = "first_change" if hasattr(agent, "first_change") else "keeps_plan"
     if hasattr(agent, test) != hasattr(agent, "absorb"):
         raise InputError(f"{name} must define both {test} and absorb, or neither.")
@@ -53,11 +59,6 @@ def prepare_agent(agent: Tree) -> Tree:
 
 def _prepared(owner: PyTree) -> PyTree:
     check_parameters(owner)
-    for field in dataclasses.fields(owner):
-        if isinstance(inner := getattr(owner, field.name), type) and not field.metadata.get(
-            "static"
-        ):
-            raise InputError(f"{inner.__name__} is a class: pass an instance, {inner.__name__}().")
     changes = {
         field.name: jax.tree.map(
             functools.partial(_convert, field), getattr(owner, field.name), is_leaf=_has_fields
@@ -103,6 +104,10 @@ def compile_methods(cls: type[Agent]) -> None:
 
     JAX would otherwise compile each loop in a method again at every call.
     """
+    for name in _OF_UPDATE:  # which must lie in the same class as the `update` that they are about
+        owner = next(vars(each) for each in cls.__mro__ if {name, "update"} & vars(each).keys())
+        if name in owner:
+            setattr(cls, name, owner[name])
     for name in _REQUIRED + _OPTIONAL + _LASTING:
         if getattr(cls, name, None) not in (None, getattr(Agent, name, None)):
             setattr(cls, name, _compiled(cls, getattr(cls, name)))

@@ -75,7 +75,7 @@ class LinGapE(Agent[State, Plan]):
         if problem.states > 1:
             raise InputError(
                 f"LinGapE finds the best of one set of arms, but this model has {problem.states} "
-                "contexts: use a model with one, such as envs.LinearBandit."
+                "contexts: use a model with one, such as envs.LinearBandit(contexts=1)."
             )
 
     def init(self, problem: Problem) -> State:

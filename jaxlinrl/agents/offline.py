@@ -1,7 +1,7 @@
 """Learning from another's play."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,8 @@ class Offline(Agent[State, Plan]):
     agent: Agent
     behaviour: PyTree = None
     expert: float | None = parameter(None, EXPERT, at_least=0, at_most=1)
+
+    _holds: ClassVar = "agent", "behaviour"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "behaviour", as_array(self.behaviour))

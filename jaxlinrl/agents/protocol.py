@@ -91,6 +91,8 @@ class Agent(Generic[State, Plan]):
     """True if the state has no room for more than `problem.episodes`."""
     _told_optimum: ClassVar[bool] = False
     """True if it needs `problem.optimal`."""
+    _holds: ClassVar[tuple[str, ...]] = ()
+    """The fields that may be other agents."""
 
     def __new__(cls, *arguments: object, **keywords: object) -> Self:
         return blank_apart(cls)

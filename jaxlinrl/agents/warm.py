@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +56,7 @@ class Warm(Agent[State, Plan]):
     agent: Agent[State, Plan]
     data: Transitions
 
+    _holds: ClassVar = ("agent",)
     _wrapped = property(lambda self: self.agent)
     reward_range, anytime, uses_start = map(_its, ("reward_range", "anytime", "uses_start"))
     short_episodes, _told_optimum = _its("short_episodes"), _its("_told_optimum")

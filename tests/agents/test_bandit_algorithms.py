@@ -255,9 +255,9 @@ TABULATING = {"CertLSVIUCB", "LSVILeader", "LSVIUCBPlus", "RareLSVIUCB", "PSRL"}
 
 
 @slow
-@pytest.mark.parametrize("name", sorted(jl.agents.BUILT_IN.keys() - TABULATING))
+@pytest.mark.parametrize("name", sorted(jl.agents.ONLINE.keys() - TABULATING))
 def test_a_bandits_round_touches_one_context(name):
-    agent = jl.agents.BUILT_IN[name]()
+    agent = jl.agents.ONLINE[name]()
     problem = Problem.of(np.ones((1, 1009, 3, 2)), 1, 120)
 
     def play(problem, state, s):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxlinrl as jl
-from jaxlinrl.agents import BUILT_IN
+from jaxlinrl.agents import ONLINE
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.simulation.probes import offered
 from jaxlinrl.simulation.run import rehearse
@@ -20,15 +20,15 @@ def test_no_jit_can_take_one_built_in_agent_for_another():
         leaves, structure = jax.tree.flatten(prepare_agent(cls()))
         return structure, [leaf.dtype for leaf in leaves]
 
-    for first, second in itertools.combinations(BUILT_IN.values(), 2):
+    for first, second in itertools.combinations(ONLINE.values(), 2):
         assert seen_by_jit(first) != seen_by_jit(second), (first, second)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ONLINE)
 def test_weights_and_widths_have_one_shape_for_all_agents(name):
     mdp = jax.eval_shape(jl.envs.RandomLinear(horizon=1), jax.random.key(0), 0.0)
-    shown = rehearse(offered, prepare_agent(BUILT_IN[name]()), mdp, 100)
+    shown = rehearse(offered, prepare_agent(ONLINE[name]()), mdp, 100)
     shapes = {probe: shown[probe].shape for probe in shown.keys() & {"weights", "widths"}}
     expected = {"weights": (1, 8), "widths": (1, 4, 5)}
     if name in ("UCBVI", "PSRL"):

@@ -15,9 +15,9 @@ from tests.core.simulators import walk
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", jl.agents.BUILT_IN)
+@pytest.mark.parametrize("name", jl.agents.ONLINE)
 def test_built_in_agents_conform_and_fit_the_native_loop(name):
-    assert check_agent(jl.agents.BUILT_IN[name]()) == []
+    assert check_agent(jl.agents.ONLINE[name]()) == []
 
 
 @pytest.fixture

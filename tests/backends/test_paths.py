@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxlinrl as jl
-from jaxlinrl.agents import BUILT_IN, LSVIUCB, CertLSVIUCB
+from jaxlinrl.agents import LSVIUCB, ONLINE, CertLSVIUCB
 from jaxlinrl.backends import native, paths
 from jaxlinrl.backends.batches import BatchProgram
 from tests.core.models import case, horizon_for
@@ -80,14 +80,14 @@ KINDS = [*SHARING, ("RareLSVIUCB", "0"), ("Eleanor", "gpu")]
     ("name", "path"),
     [
         case(*pair, usual=pair in KINDS, optimised=pair in SHARING)
-        for pair in itertools.product(BUILT_IN, ["gpu", "0"])
+        for pair in itertools.product(ONLINE, ["gpu", "0"])
     ],
 )
 def test_every_agent_sweeps_side_by_side_as_in_the_native_loop(name, path, monkeypatch):
     family = jl.envs.RandomLinear(horizon=horizon_for(name))
-    expected, programs = sweep(BUILT_IN[name](), family), plays_with(monkeypatch)
+    expected, programs = sweep(ONLINE[name](), family), plays_with(monkeypatch)
     monkeypatch.setenv("JAXLINRL_ONE_KERNEL", path)
-    assert_same(sweep(BUILT_IN[name](), family), expected)
+    assert_same(sweep(ONLINE[name](), family), expected)
     assert not is_native(programs[0])
 
 

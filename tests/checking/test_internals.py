@@ -11,7 +11,7 @@ from tests.core.models import case, horizon_for, random_model
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 
 SIX = ["gram", "weights", "widths", "radius", "q", "log_det"]
-LINEAR = sorted(agents.BUILT_IN.keys() - {"Uniform", "UCBVI", "PSRL", "PhasedElimination"})
+LINEAR = sorted(agents.ONLINE.keys() - {"Uniform", "UCBVI", "PSRL", "PhasedElimination"})
 KEEP_EVERY_SAMPLE = {"LSVIUCB", "LinUCB", "Eleanor", "RandomizedLSVI", "LSVIPHE", "LSVILeader"}
 EPISODES = 30
 
@@ -40,7 +40,7 @@ def gram_of(mdp, history, ridge):
 
 @pytest.mark.parametrize("name", LINEAR)
 def test_an_agents_internals_fit_each_other_and_its_play(name):
-    agent, mdp = agents.BUILT_IN[name](), random_model(0, 3, 3, horizon_for(name), 4)
+    agent, mdp = agents.ONLINE[name](), random_model(0, 3, 3, horizon_for(name), 4)
     seen, history = shown(agent, mdp)
     assert_consistent(seen, mdp)
     if name in KEEP_EVERY_SAMPLE:

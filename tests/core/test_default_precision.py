@@ -48,10 +48,10 @@ def hard_model(rng, horizon):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [case(n, usual=n == "RareLSVIUCB") for n in agents.BUILT_IN],
+    [case(n, usual=n == "RareLSVIUCB") for n in agents.ONLINE],
 )
 def test_a_run_that_is_ok_has_the_regret_of_float64(name):
-    rng, agent, usable = np.random.default_rng(list(name.encode())), agents.BUILT_IN[name](), 0
+    rng, agent, usable = np.random.default_rng(list(name.encode())), agents.ONLINE[name](), 0
     for _ in range(12):
         mdp = hard_model(rng, horizon_for(name))
         if hasattr(agent, "ridge"):

@@ -9,7 +9,7 @@ import pytest
 
 import jaxlinrl as jl
 from jaxlinrl._base.numerics import HIGHEST
-from jaxlinrl.agents import BUILT_IN
+from jaxlinrl.agents import ONLINE
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.backends.jaxprs import equations
 from jaxlinrl.config.catalog import FAMILIES
@@ -51,7 +51,7 @@ def test_the_checks_find_both_faults():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ONLINE)
 def test_every_agent_traces_cleanly(name):
     def steps(agent, mdp):
         (match, carry), manner = run.at_start(100, agent, mdp), Lockstep(block=30, passes=1)
@@ -60,7 +60,7 @@ def test_every_agent_traces_cleanly(name):
 
     family = jl.envs.RandomLinear(states=70, horizon=horizon_for(name), reward_noise=0.1)
     mdp = jax.eval_shape(family, jax.random.key(0), 0.1)
-    assert traced_faults(steps, prepare_agent(BUILT_IN[name]()), mdp) == []
+    assert traced_faults(steps, prepare_agent(ONLINE[name]()), mdp) == []
 
 
 @pytest.mark.slow
@@ -80,19 +80,19 @@ def test_every_lemma_traces_cleanly(name, lemmas):
         return run.advance(match, carry, jnp.int32(100), False, Lockstep(block=30, passes=1))
 
     mdp = jax.eval_shape(jl.envs.RandomLinear(), jax.random.key(0), 0.1)
-    assert traced_faults(steps, prepare_agent(BUILT_IN[name]()), mdp) == []
+    assert traced_faults(steps, prepare_agent(ONLINE[name]()), mdp) == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "states"),  # transitions are dense at 4 states, and factored at 70
-    [case(name, n, usual=(name, n) in LOWERED) for name in BUILT_IN for n in (4, 70)],
+    [case(name, n, usual=(name, n) in LOWERED) for name in ONLINE for n in (4, 70)],
 )
 def test_every_agent_lowers_cleanly(name, states):
     family = jl.envs.RandomLinear(states=states, horizon=horizon_for(name), reward_noise=0.1)
 
     def one(key):
-        return jl.simulate(BUILT_IN[name](), family(key, 0.1), key, 100)
+        return jl.simulate(ONLINE[name](), family(key, 0.1), key, 100)
 
     assert faults(jax.vmap(one), jax.random.split(jax.random.key(0))) == []
 
@@ -100,11 +100,11 @@ def test_every_agent_lowers_cleanly(name, states):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [case(name, usual=name == "CertLSVIUCB") for name in BUILT_IN if horizon_for(name) > 1],
+    [case(name, usual=name == "CertLSVIUCB") for name in ONLINE if horizon_for(name) > 1],
 )
 def test_every_agent_lowers_cleanly_on_indices(name):
     def one(key):
-        return jl.simulate(BUILT_IN[name](), jl.envs.DeepSea(40)(key, 0.0), key, 100)
+        return jl.simulate(ONLINE[name](), jl.envs.DeepSea(40)(key, 0.0), key, 100)
 
     assert faults(jax.vmap(one), jax.random.split(jax.random.key(0))) == []
 

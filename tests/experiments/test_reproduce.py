@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from jaxlinrl import InputError, envs, load
-from jaxlinrl.agents import BUILT_IN
+from jaxlinrl.agents import ONLINE
 from jaxlinrl.cli import app
 from jaxlinrl.experiments import STUDIES
 from jaxlinrl.experiments.running import resolve, run_sweeps
@@ -38,7 +38,7 @@ def test_a_hard_instance_is_made_for_its_sweeps_length():
 def test_the_ranking_has_every_agent_with_equal_tuning():
     tables, _ = STUDIES["ranking"].tables(full=True)
     agents = resolve(tables["arms"])["agents"]
-    assert {type(grid.settings[0][1]) for grid in agents.values()} == set(BUILT_IN.values())
+    assert {type(grid.settings[0][1]) for grid in agents.values()} == set(ONLINE.values())
     assert len({len(grid.settings) for name, grid in agents.items() if name != "uniform"}) == 1
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxlinrl as jl
-from jaxlinrl.agents import BUILT_IN, LSVIUCB, CertLSVIUCB, Uniform
+from jaxlinrl.agents import LSVIUCB, ONLINE, CertLSVIUCB, Uniform
 from jaxlinrl.regressions.dense import DenseFits, GroupedFits
 from jaxlinrl.regressions.indexed import IndexedFits, Links, Moves
 from jaxlinrl.regressions.stacked import BlockFits
@@ -84,12 +84,12 @@ USUAL = {"Eleanor", "RandomizedLSVI", "RareLSVIUCB", "LSVIUCBPlus"}
     ("name", "kind"),
     [
         case(name, kind, usual=kind == "lists" and name in USUAL)
-        for name in BUILT_IN
+        for name in ONLINE
         for kind in ("lists", "aggregated", "few groups", "blocks")
     ],
 )
 def test_a_compact_form_gives_the_run_and_probes_of_the_arrays(name, kind):
-    agent, mdp = BUILT_IN[name](), table(kind, horizon_for(name))
+    agent, mdp = ONLINE[name](), table(kind, horizon_for(name))
     linear = name not in ("UCBVI", "Uniform", "PSRL", "PhasedElimination")
     options = {"record": True, "at": [40, 100], "probe": ["weights", "widths"] * linear}
     assert_same_run(*(jl.simulate(agent, m, KEY, 100, **options) for m in (mdp, written_out(mdp))))

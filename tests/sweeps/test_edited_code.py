@@ -158,7 +158,7 @@ def test_no_jit_can_take_one_class_of_agent_for_another(register):
     first, second = (always(lambda arm=arm: arm, register) for arm in (0, 1))
     assert jax.tree.structure(first) != jax.tree.structure(second)
     assert jax.tree.structure(first) == jax.tree.structure(dataclasses.replace(first))
-    built_in = [jax.tree.structure(cls()) for cls in jl.agents.BUILT_IN.values()]
+    built_in = [jax.tree.structure(cls()) for cls in jl.agents.ONLINE.values()]
     assert all(built_in.count(each) == 1 for each in built_in)
 
 

@@ -157,8 +157,8 @@ def regret_figure(
 ) -> "Figure":
     """Each agent's median cumulative regret over seeds, with one panel for each model and ζ.
 
-    Of `suboptimality`, whose median is often 0, it shows the mean and its 95% interval, against a
-    logarithmic scale of episodes.
+    Of `suboptimality`, whose median is often 0, it shows the mean and its 95% interval. Both scales
+    are then logarithmic, but for a linear piece at 0.
 
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
@@ -188,11 +188,9 @@ def regret_figure(
     words = plain(quantities.curve_in_words(data, of))
     has_zeta = quantities.is_exact(data) or bool(data["zeta"].any())
     for index, (ax, ((*model, zeta), here)) in enumerate(zip(axes, groups, strict=True)):
-        chart.draw(ax, here.index)
+        chart.draw(ax, here.index, log=of == "suboptimality")
         if of == "suboptimality":
-            ax.set_xlim(left=int(data["episode"].min()) * 0.9)
-            ax.set_xscale("log")
-            ax.autoscale(axis="x")
+            drawing.scale_to_zero(ax, chart.table.loc[here.index, "mean"].to_numpy())
         finish(
             ax,
             "episodes of data" if of == "suboptimality" else "episode",

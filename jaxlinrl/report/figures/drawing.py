@@ -161,6 +161,16 @@ def scale_signed(ax: "Axes", values: np.ndarray) -> None:
     ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
 
 
+def scale_to_zero(ax: "Axes", values: np.ndarray) -> None:
+    """If values fall by over four decades, a logarithmic scale that ends in a linear piece at 0."""
+    most = values[np.isfinite(values)].max(initial=0)
+    if (values <= most / 1e4).any():
+        least = max(values[values > 0].min(initial=most or 1), most / 1e4)
+        linear = 10 ** np.floor(np.log10(least))
+        ax.set_yscale("symlog", linthresh=linear, linscale=0.5)
+        ax.set_ylim(-0.2 * linear, 1.5 * max(most, linear))
+
+
 def draw_means(ax: "Axes", table: pd.DataFrame, log: bool = False) -> None:
     """Each agent's mean in `curves`' table, with its interval unless bands would hide lines."""
     groups = table.groupby("agent", sort=False)
