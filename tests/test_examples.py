@@ -60,6 +60,15 @@ def test_gymnasium_table(example):
 
 
 @pytest.mark.slow
+def test_logged_data(example):
+    lost, warm, stops = example("logged_data", seeds=16, episodes=200)
+    plain, wary = lost.sel(zeta=0, episode=200).mean("seed")[2:]
+    assert wary < plain / 2  # on narrow data
+    assert warm[1] < warm[0] / 2
+    assert stops["mean"].is_monotonic_decreasing
+
+
+@pytest.mark.slow
 def test_own_agent(example):
     data = example("own_agent", seeds=4, episodes=200)
     assert data["ok"].all()

@@ -20,7 +20,7 @@ from jaxlinrl.agents.lsvi_ucb import LSVIUCB
 from jaxlinrl.agents.lsvi_ucb_plus import LSVIUCBPlus
 from jaxlinrl.agents.offline import Offline
 from jaxlinrl.agents.on_regression import RegressionAgent, SelectiveAgent
-from jaxlinrl.agents.pevi import PEVI
+from jaxlinrl.agents.pevi import PEVI, FittedLSVI
 from jaxlinrl.agents.phased_elimination import PhasedElimination
 from jaxlinrl.agents.protocol import Agent, Episode, Problem
 from jaxlinrl.agents.psrl import PSRL
@@ -41,7 +41,7 @@ ONLINE: dict[str, type[Agent]] = {
     )
 }
 """Those that are judged by their regret."""
-BUILT_IN = ONLINE | {cls.__name__: cls for cls in (PEVI, VAPVI, LinGapE, Offline, Warm)}
+BUILT_IN = ONLINE | {cls.__name__: cls for cls in (FittedLSVI, PEVI, VAPVI, LinGapE, Offline, Warm)}
 for _cls in BUILT_IN.values():
     compile_methods(_cls)
 
@@ -58,6 +58,7 @@ __all__ = [
     "CertLSVIUCB",
     "Eleanor",
     "Episode",
+    "FittedLSVI",
     "LSVILeader",
     "LSVIUCBPlus",
     "LinGapE",

@@ -47,7 +47,7 @@ class Behaviour(Agent[Array, Plan]):
         return cumulative_rows(self._given(problem))
 
     def plan(self, problem: Problem, state: Array, start: Index, key: Key) -> Plan:
-        return state, jax.random.bits(key, (2,), jnp.uint32)
+        return state, jax.random.key_data(key)[:2]
 
     def act(self, problem: Problem, plan: Plan, stage: Index, s: Index) -> Array:
         (table, seed), place = plan, (stage, s if plan[0].shape[1] > 1 else 0)

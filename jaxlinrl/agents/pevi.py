@@ -1,4 +1,4 @@
-"""Pessimistic value iteration (Jin, Yang and Wang 2021)."""
+"""Pessimistic value iteration (Jin, Yang and Wang 2021), and the same without its penalty."""
 
 import dataclasses
 import math
@@ -52,7 +52,7 @@ class PEVI(RegressionAgent[Choice]):
         w = Λ⁻¹ Σ φ·(r + max_a Q_(h+1)(s′, a))
         Q_h = clip(φᵀw − β·√(φᵀΛ⁻¹φ), 0, H − h)
 
-    and it is greedy in Q after the clip. `PEVI(beta=0)` is plain fitted LSVI.
+    and it is greedy in Q after the clip. `FittedLSVI` is the same with β = 0.
 
     Too large a β clips every Q of a state to 0, and action 0 is then chosen for no reason. The
     diagnostic `clipped_share` is the share of the data's steps that lie in such states. The
@@ -71,7 +71,7 @@ class PEVI(RegressionAgent[Choice]):
         [1, 0]
     """
 
-    beta: float = parameter(0.1, "size of the penalty; 0 is plain fitted LSVI", at_least=0)
+    beta: float = parameter(0.3, "size of the penalty", at_least=0)
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)
 
     reward_range: ClassVar = (0.0, 1.0)
@@ -105,3 +105,35 @@ class PEVI(RegressionAgent[Choice]):
     def diagnostics(self, problem: Problem, state: Regression) -> dict[str, Array]:
         plan = state.value_iteration(problem, self.rule(problem, state.episodes + 1))
         return clipped(problem, state, plan.table(problem).value)
+
+
+@register_apart
+@dataclasses.dataclass(frozen=True)
+class FittedLSVI(RegressionAgent[Choice]):
+    """For logged data: plain least-squares value iteration, Q = clip(φᵀw, 0, H − h).
+
+    It is `PEVI` with no penalty, and so trusts a fit however little data lie behind it. It assumes
+    mean rewards in [0, 1], and needs a table. Its estimate and its internals are `PEVI`'s.
+
+    Args:
+        ridge: λ, the regularisation.
+
+    Examples:
+        One lucky pull outweighs twenty of the better arm:
+
+        >>> arms = jl.envs.from_arrays(np.eye(2), rewards=[0.6, 0.5])
+        >>> data = jl.Transitions([[0]] * 21, [[0]] * 20 + [[1]], [[0.6]] * 20 + [[1.0]])
+        >>> jl.fit(jl.agents.FittedLSVI(), arms, data).tolist()
+        [[1]]
+    """
+
+    ridge: float = parameter(0.1, "λ, the regularisation", above=0)
+
+    reward_range: ClassVar = (0.0, 1.0)
+    anytime: ClassVar = True
+
+    def design(self, problem: Problem) -> Design:
+        return Design(self.ridge, counted=True)
+
+    def rule(self, problem: Problem, episode: Array) -> Pessimistic:
+        return Pessimistic(0.0, float(problem.horizon))

@@ -54,7 +54,7 @@ class VAPVI(Agent[Regression, Plan]):
         [[1]]
     """
 
-    beta: float = parameter(0.1, "size of the penalty", at_least=0)
+    beta: float = parameter(0.3, "size of the penalty", at_least=0)
     ridge: float = parameter(0.1, "λ, the regularisation", above=0)
 
     reward_range: ClassVar = (0.0, 1.0)

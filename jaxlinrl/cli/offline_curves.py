@@ -12,7 +12,7 @@ from jaxlinrl.config import Section
 
 _DEFAULTS: Section = {
     "seeds": 256,
-    "agents": {"fitted LSVI": {"type": "PEVI", "beta": 0.0}, "PEVI": {}, "VAPVI": {}},
+    "agents": {"FittedLSVI": {}, "PEVI": {}, "VAPVI": {}},
 }
 
 
@@ -42,7 +42,7 @@ def offline(
     """Draw suboptimality against the size of the data, by algorithm and ζ, with intervals.
 
     It is `sweep`, with every agent learning from a behaviour's episodes. Without a file or --agent,
-    the agents are fitted LSVI, PEVI and VAPVI. The same command resumes.
+    the agents are FittedLSVI, PEVI and VAPVI. The same command resumes.
     """
     from jaxlinrl.sweeps.entry import check_storable
 

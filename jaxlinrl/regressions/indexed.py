@@ -200,6 +200,8 @@ class Cells(NamedTuple):
     def of(
         cls, design: Design, group: Index, visits: Sum, rewards: Sum, used: Array | bool
     ) -> "Cells":
+        if design.counted:  # which fits the sums itself
+            return cls(visits, rewards, None, None)  # type: ignore[arg-type]
         inverse = kept(jnp.where(used, 1 / (design.ridge + visits.value), 0))
         return cls(visits, rewards, inverse, jnp.sqrt(design.rounded(inverse, group)))
 
@@ -350,7 +352,8 @@ class IndexedFits(Fits):
         return self.samples
 
     def healthy(self, context: Context) -> Array:
-        healthy = jnp.isfinite(self.cells.rewards.value * self.cells.width).all()
+        scales = self.cells.visits.value if context.design.counted else self.cells.width
+        healthy = jnp.isfinite(self.cells.rewards.value * scales).all()
         if isinstance(self.links, Links):  # which have room for the budget
             healthy &= self.links.used.max() < self.links.table.shape[1]
         return healthy

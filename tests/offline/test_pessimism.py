@@ -46,6 +46,15 @@ def test_each_equals_its_transcription_on_every_form_of_features(cls, kind):
 
 
 @pytest.mark.slow
+def test_fitted_lsvi_is_pevi_without_its_penalty():
+    mdp = table("dense", horizon=9)
+    policy, q = reference.pevi(np.asarray(mdp.features), data := ragged(mdp, 40), 0.0, 0.05)
+    ours, seen = shown(jl.agents.FittedLSVI(0.05), mdp, data)
+    np.testing.assert_allclose(seen["q"], q, atol=1e-9)
+    np.testing.assert_array_equal(ours, policy)
+
+
+@pytest.mark.slow
 def test_variances_above_one_change_the_answer():
     """State 0 pays for ever, state 1 never does, and the first step is a gamble."""
     moves = np.tile(np.eye(3)[:, None], (1, 2, 1))
@@ -79,7 +88,7 @@ def test_a_run_is_fit_on_each_start_of_its_own_data(behaviour):
     data = jl.collect(behaviour, mdp, KEY, 40)
     np.testing.assert_array_equal(data.actions, run.history.actions)
     for size, lost in zip(sizes, run.diagnostics["suboptimality"], strict=True):
-        policy, _ = reference.pevi(np.asarray(mdp.features), [x[:size] for x in data], 0.1, 0.1)
+        policy, _ = reference.pevi(np.asarray(mdp.features), [x[:size] for x in data], 0.3, 0.1)
         assert lost == pytest.approx(reference.suboptimality(*arrays(mdp), np.eye(3)[policy]))
     np.testing.assert_array_equal(jl.fit(PEVI(), mdp, data), policy)
     assert run.diagnostics["final_suboptimality"] == lost

@@ -187,7 +187,7 @@ def test_a_file_names_data_behaviours_and_a_model_to_judge_on(command, tmp_path)
     (folder / "policy.csv").write_text("state,action\n0,2\n")
     (folder / "a.toml").write_text(
         '[model]\nname = "LinearBandit"\ncontexts = 1\nactions = 4\ndim = 2\njudged_on = {dim = 3}\n'
-        '[agents.LinGapE]\nepsilon = 0.8\ndata = "log.csv"\n'
+        '[agents.LinGapE]\ndata = "log.csv"\n'
         '[agents.fixed]\ntype = "PEVI"\nbehaviour = "policy.csv"\n'
         '[agents.mixed]\ntype = "PEVI"\nbehaviour = [0.5, 0.5, 0, 0]\n'
         '[agents.keen]\ntype = "PEVI"\nbehaviour = "LinUCB"\n'

@@ -178,22 +178,21 @@ def regret_figure(
         ('ζ = 0', 'median and 10–90% of 8 seeds')
     """
     data, of = quantities.with_scalar(data, of)
-    statistic = "mean" if of == "suboptimality" else "median"
+    statistic = "mean" if (falls := of == "suboptimality") else "median"
     along = [*coordinates.of_models(data), "zeta"]
     chart = _chart(_pooled(data, of), of, statistic, quantiles, colour, along)
     cells = chart.table.groupby(level=0).head(1)
     groups = cells.groupby(list(cells.filter(["model", "zeta"])), sort=False)
     columns = _columns(data.sizes.get("model", 1), data["zeta"].size)
-    figure, axes = drawing.panels(len(groups), columns, (3.0, 2.4 if len(groups) > 1 else 3.0))
+    size = 3.0, 2.4 if len(groups) > 1 else 3.0
+    figure, axes = drawing.panels(len(groups), columns, size, sharey=falls)
     words = plain(quantities.curve_in_words(data, of))
     has_zeta = quantities.is_exact(data) or bool(data["zeta"].any())
     for index, (ax, ((*model, zeta), here)) in enumerate(zip(axes, groups, strict=True)):
-        chart.draw(ax, here.index, log=of == "suboptimality")
-        if of == "suboptimality":
-            drawing.scale_to_zero(ax, chart.table.loc[here.index, "mean"].to_numpy())
+        chart.draw(ax, here.index, log=falls)
         finish(
             ax,
-            "episodes of data" if of == "suboptimality" else "episode",
+            "episodes of data" if falls else "episode",
             "" if index % columns else words,
             legend=False,
         )
@@ -201,6 +200,8 @@ def regret_figure(
         title = f"ζ = {zeta:g}" * has_zeta + left_out(drawn["not_ok"].sum(), drawn["runs"].sum())
         above = [plain(with_symbols(label), width=34) for label in model]
         add_fonts(ax.set_title("\n".join([*above, title]).strip(), size=10))
+    if falls:
+        drawing.scale_to_zero(axes[0], chart.table["mean"].to_numpy())
     rows = math.ceil(len(axes) / columns)
     colour_bars(axes, chart.scheme.scales, grow=True, shrink=min(1.5 / rows, 1))
     fewest, most = chart.counts["runs"].min(), chart.counts["runs"].max()
