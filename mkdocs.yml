@@ -16,6 +16,7 @@ nav:
       - Analyse a model: analysis.md
       - Write an agent: writing-an-agent.md
       - Run a sweep: sweeps.md
+      - Learn offline, or stop: offline.md
       - Tune an agent: tuning.md
       - Search for a hard model: search.md
       - Test a lemma: verifying.md

@@ -186,7 +186,8 @@ def test_a_file_names_data_behaviours_and_a_model_to_judge_on(command, tmp_path)
     (folder / "log.csv").write_text("state,action,reward\n0,0,0.5\n0,1,0.25\n")
     (folder / "policy.csv").write_text("state,action\n0,2\n")
     (folder / "a.toml").write_text(
-        '[model]\nname = "LinearBandit"\ncontexts = 1\nactions = 4\ndim = 2\njudged_on = {dim = 3}\n'
+        '[model]\nname = "LinearBandit"\ncontexts = 1\nactions = 4\ndim = 2\n'
+        "judged_on = {dim = 3}\n"
         '[agents.LinGapE]\ndata = "log.csv"\n'
         '[agents.fixed]\ntype = "PEVI"\nbehaviour = "policy.csv"\n'
         '[agents.mixed]\ntype = "PEVI"\nbehaviour = [0.5, 0.5, 0, 0]\n'

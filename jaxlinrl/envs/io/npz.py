@@ -55,7 +55,9 @@ def save_model(mdp: MDP, file: File) -> None:
     """
     check_model(mdp)
     if judged_on(mdp):
-        raise InputError("A file holds one model: save the two parts of a Transfer apart.")
+        raise InputError(
+            "A file holds one model: save a Transfer's two apart, or sweep the Transfer itself."
+        )
     staged = _stored(structured(mdp))
     if mdp.reward_noise is not None:
         staged["reward_noise"] = np.asarray(mdp.reward_noise)

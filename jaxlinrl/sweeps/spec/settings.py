@@ -13,6 +13,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from jaxlinrl._base.errors import InputError, check_known
+from jaxlinrl._base.logged import Transitions
 from jaxlinrl._base.parameters import Field, kind_of
 from jaxlinrl._base.types import PyTree
 from jaxlinrl.agents import Offline, Warm
@@ -174,13 +175,17 @@ def _axis(name: str, axis: object) -> list[tuple[str, object]]:
             (re.sub(r"([\w.]+=)", rf"{name}.\1", words[1:-1]) or name, x)
             for words, x in axis.settings
         ]
-    single = isinstance(axis, str) or getattr(axis, "ndim", 1) == 0
+    single = isinstance(axis, str | Transitions) or getattr(axis, "ndim", 1) == 0
     values = [tidy(x) for x in (axis if isinstance(axis, Iterable) and not single else [axis])]
     if not values:
         raise InputError(f"The grid over {name} is empty: give it at least one value.")
     words = [spell(float(f"{v:.4g}") if isinstance(v, float) and v % 1 else v) for v in values]
     if len(set(words)) < len(words):
         words = [spell(value) for value in values]
+    if name in ("data", "behaviour") and any(
+        isinstance(v, Transitions) or "\n" in str(v) for v in values
+    ):
+        words = [f"#{place + 1}" for place in range(len(values))]
     return [(f"{name}={word}", value) for word, value in zip(words, values, strict=True)]
 
 
