@@ -37,9 +37,8 @@ def write_stopping(data: "Dataset", folder: Path) -> list[str]:
     labels = list(table.filter(["model", "agent"]))
     rows = [[*labels, "zeta", "not stopped", "mean [95% interval]", "median", "wrong"]]
     for row in table.to_dict("records"):
-        mean = "at least " * bool(row["censored"]) + with_interval(
-            row["mean"], row["low"], row["high"]
-        )
+        mean = with_interval(row["mean"], row["low"], row["high"])
+        mean = f"at least {mean}" if row["censored"] else mean
         wrong = "n/a" if math.isnan(row["wrong"]) else f"{row['wrong']:.1%}"
         names = [*(row[each] for each in labels), f"{row['zeta']:g}"]
         rows.append([*names, f"{row['censored']:,}", mean, number(row["median"]), wrong])

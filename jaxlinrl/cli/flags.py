@@ -149,8 +149,8 @@ def draft_of(
     """
     from jaxlinrl.config import experiment_files as files
 
-    chosen = agents or settings or ranges or model or options or offline
-    if file is None and not chosen:
+    chosen = agents or settings or ranges or model or options
+    if file is None and not (chosen or offline):
         return files.read_draft(_DEFAULT_SWEEP, **overrides)
     if file is not None and files.is_results(file):
         if chosen:
@@ -215,7 +215,7 @@ def _targets(
     flag: str, item: str, tables: Tables, near: Path
 ) -> Iterator[tuple[Section, str, list[object]]]:
     """The tables that `[LABEL.]PARAMETER=VALUES` is for: one agent's, or all with the parameter."""
-    from jaxlinrl.config.lookup import accepted_keys, find_agent_class
+    from jaxlinrl.config.lookup import accepted_keys, find_agent_class, own_keys
 
     target, _, text = item.rpartition("=")
     label, _, name = target.rpartition(".")
@@ -225,6 +225,9 @@ def _targets(
     labels = [label] if label else list(tables)
     check_known("agent", labels, tables)
     asked = [own for each in labels for own in tables[each]]
-    keys = [accepted_keys(find_agent_class(own["type"], near)) for own in asked]
+    classes = [find_agent_class(own["type"], near) for own in asked]
+    # Some agent's own parameter is not taken for a key that would wrap the others.
+    keys_of = own_keys if any(name in own_keys(cls) for cls in classes) else accepted_keys
+    keys = list(map(keys_of, classes))
     check_known("parameter", [name], [key for each in keys for key in each])
     yield from ((own, name, values) for own, each in zip(asked, keys, strict=True) if name in each)

@@ -59,8 +59,7 @@ def plot(
         flag(
             "NAME",
             "returns, suboptimality, a diagnostic or a probe in place of regret. A table takes "
-            "several. "
-            "Default: regret, or returns where regret is unknown.",
+            "several. Default: regret, or returns where regret is unknown.",
         ),
     ] = None,
     tuned: Annotated[

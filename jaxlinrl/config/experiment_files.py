@@ -20,7 +20,7 @@ from jaxlinrl.envs.checks import Model
 from jaxlinrl.sweeps.entry import sweep
 from jaxlinrl.sweeps.spec.experiment import ARGUMENTS, read_zetas
 from jaxlinrl.sweeps.spec.models import Models
-from jaxlinrl.sweeps.spec.settings import Grid, expand_models
+from jaxlinrl.sweeps.spec.settings import ZETA, FollowsZeta, Grid, expand_models
 
 POSTER_ZETAS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
 POSTER_AGENTS: dict[str, Section] = {
@@ -259,7 +259,7 @@ def _model(label: str, options: Section, zeta: object, near: Path) -> ModelOrFam
         own = options | point
         if judged is None:
             return found(name, own)
-        if judged == "zeta":
+        if isinstance(judged, str) and FollowsZeta.read(judged) == ZETA:
             return envs.Transfer(found(name, own))  # type: ignore[arg-type]
         if not isinstance(judged, Mapping):
             raise InputError(

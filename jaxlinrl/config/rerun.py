@@ -76,9 +76,8 @@ def recorded_arguments(path: Path) -> dict[str, Any]:
 
 
 def _agent(agent: Record, path: Path) -> object:
-    values = dict(agent["parameters"])
     inner = _inner(agent) if agent["type"] in WRAPPERS else {}
-    plain = {name: value for name, value in values.items() if name not in inner}
+    plain = {name: value for name, value in agent["parameters"].items() if name not in inner}
     cls = find_agent_class(_importable(agent | {"parameters": plain}, path), path.parent)
     values = {name: as_field_value(cls, name, value) for name, value in plain.items()}
     if agent["type"] == "Warm":

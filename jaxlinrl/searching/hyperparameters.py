@@ -168,9 +168,8 @@ class Tuner(Generic[Tuned]):
                 "larger ridge, or use float64."
             )
         best = self._at(point)
-        for (name, value), each in zip(
-            self.values(best).items(), self.ranges.values(), strict=True
-        ):
+        values = self.values(best).items()
+        for (name, value), each in zip(values, self.ranges.values(), strict=True):
             if side := each.edge(value):
                 warnings.warn(
                     f"{self._name}'s best {name}, {value:g}, is at the {side} edge of its range: "

@@ -187,15 +187,11 @@ def regret_figure(
     size = 3.0, 2.4 if len(groups) > 1 else 3.0
     figure, axes = drawing.panels(len(groups), columns, size, sharey=falls)
     words = plain(quantities.curve_in_words(data, of))
+    across = "episodes of data" if falls else "episode"
     has_zeta = quantities.is_exact(data) or bool(data["zeta"].any())
     for index, (ax, ((*model, zeta), here)) in enumerate(zip(axes, groups, strict=True)):
         chart.draw(ax, here.index, log=falls)
-        finish(
-            ax,
-            "episodes of data" if falls else "episode",
-            "" if index % columns else words,
-            legend=False,
-        )
+        finish(ax, across, "" if index % columns else words, legend=False)
         drawn = chart.counts[chart.counts.index.isin(here.index)]
         title = f"ζ = {zeta:g}" * has_zeta + left_out(drawn["not_ok"].sum(), drawn["runs"].sum())
         above = [plain(with_symbols(label), width=34) for label in model]

@@ -276,11 +276,11 @@ def _path(name: str, known: list[str], owner: str) -> str:
 
 def changed(owner: Item, values: Mapping[str, object]) -> Item:
     """A dataclass with other values at some paths."""
-    for path, value in values.items():
-        name, _, rest = path.partition(".")
-        new = changed(getattr(owner, name), {rest: value}) if rest else value
-        owner = dataclasses.replace(owner, **{name: new})  # type: ignore[type-var]
-    return owner
+    own = {path: value for path, value in values.items() if "." not in path}
+    for name in {path.partition(".")[0] for path in values.keys() - own.keys()}:
+        inner = {p.partition(".")[2]: x for p, x in values.items() if p.startswith(f"{name}.")}
+        own[name] = changed(own.get(name, getattr(owner, name)), inner)
+    return dataclasses.replace(owner, **own) if own else owner  # type: ignore[type-var]
 
 
 class Setting(NamedTuple):
