@@ -87,7 +87,8 @@ def fit(
     """The policy that an agent recommends after logged episodes. It works under `jit` and `vmap`.
 
     The agent takes them in order, as if it had played them, and its result depends on the model
-    only through the features. It plans once, unless its `update` reads its plan.
+    only through the features. It plans once, unless its `update` reads its plan. An agent that can
+    stop takes no more once it is done.
 
     Args:
         agent: Any agent, such as `agents.PEVI()`.
@@ -122,8 +123,8 @@ def fit(
         policy, sound = _fit(given, first, options, Settings.read(), caller)
     if not is_traced(sound) and not sound:
         raise InputError(
-            f"{type(agent).__name__}'s fit cannot be trusted, as it holds a NaN or its precision "
-            'ran out: use precision="float64", or a larger ridge.'
+            f"{type(agent).__name__}'s fit cannot be trusted. Either it recommends what is no "
+            "policy, or its precision ran out: for that, use float64 or a larger ridge."
         )
     return jnp.asarray(policy)
 
@@ -138,6 +139,8 @@ def _fit(
         state, logged = agent.init(problem), jnp.int32(agent.data.states[0, 0])
         policy = for_start(agent, problem, state, given.key, start, logged)
         sound = agent.healthy(problem, state) & within_bounds(agent)
+        sizes = problem.horizon, problem.states, problem.actions
+        sound &= jnp.isfinite(chances_of("recommend", policy, *sizes)).all()
         return jnp.where(sound, policy, -1 if policy.ndim == 2 else jnp.nan), sound
 
     def steps(given: run.Given, start: Array | None) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from jaxlinrl.agents.protocol import (
     Episode,
     Plan,
     State,
+    has_finished,
     one_keeps,
     optional,
     recommendation,
@@ -127,9 +128,8 @@ def _check_types(agent: Agent, mdp: MDP, episodes: int) -> None:
             _require(before.get(name) == after.get(name), agent, message)
     if hasattr(agent, "recommend"):  # which refuses a wrong shape
         recommendation(agent, problem, state, zero, jax.random.key(0))
-    if hasattr(agent, "is_done"):
-        done = jnp.asarray(agent.is_done(problem, state))
-        _require(done.shape == () and done.dtype == bool, agent, "is_done must be one bool.")
+    if hasattr(agent, "is_done"):  # likewise
+        has_finished(agent, problem, state)
     healthy = jnp.asarray(optional(agent, "healthy")(problem, state))
     _require(healthy.shape == () and healthy.dtype == bool, agent, "healthy must be one bool.")
     diagnostics = optional(agent, "diagnostics")(problem, state)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,9 +16,6 @@ from jaxlinrl._base.types import PyTree
 Sizes = tuple[int, int, int]
 """A model's H, S and A."""
 
-# A mean reward is out of range if that of so many samples is, by so many standard errors.
-_ENOUGH, _SURE = 30, 7
-
 
 class _Columns(NamedTuple):
     states: Array
@@ -31,7 +27,8 @@ class Transitions(_Columns):
     """n logged episodes, as a pytree: what `collect` gives, and `fit` and `agents.Warm` take.
 
     Make one from arrays, or from a list for each episode. `read_transitions` makes one from a CSV
-    file or a DataFrame. It is checked against a model when it is used.
+    file or a DataFrame. It is checked against a model when it is used. It is a named tuple of
+    three arrays, so its first 100 episodes are `jax.tree.map(lambda x: x[:100], data)`.
 
     An episode may end early. Its lists are then shorter, or its rows end in −1 or NaN. If it has
     the state that its last action led to, it was cut off, and that state has its usual value. If it
@@ -40,7 +37,7 @@ class Transitions(_Columns):
     Args:
         states: `[n, H + 1]` numbers of states, from the start on. `[n, H]` leaves out the last.
         actions: `[n, H]` numbers of actions.
-        rewards: `[n, H]`, as observed, in the model's units.
+        rewards: `[n, H]`, as observed, and rescaled or discounted as the model's are.
 
     Attributes:
         states: As given, with any lists padded to an array.
@@ -160,23 +157,3 @@ def regular(data: Transitions, sizes: Sizes) -> Transitions:
     states = states.at[:, -1].max(0)  # whatever it is, its value is 0
     states, actions = jnp.clip(states, -1, sizes[1] - 1), jnp.clip(actions, -1, sizes[2] - 1)
     return Transitions(jnp.int32(states), jnp.int32(actions), as_real(jnp.where(taken, rewards, 0)))
-
-
-def check_logged_rewards(holder: object, sizes: Sizes, low: float, high: float) -> None:
-    """Refuse checked data in a pytree, if an action's mean reward is surely out of range."""
-    nodes = jax.tree.leaves(holder, lambda node: isinstance(node, Transitions))
-    for data in (x for x in nodes if isinstance(x, Transitions) and not is_traced(x)):
-        states, actions, rewards = _aligned(data, sizes[0], np)
-        taken = actions >= 0
-        pairs, group = np.unique((states[:, :-1] * sizes[2] + actions)[taken], return_inverse=True)
-        counts = np.bincount(group)
-        means = np.bincount(group, rewards[taken]) / counts
-        errors = np.sqrt(np.bincount(group, (rewards[taken] - means[group]) ** 2)) / counts
-        excess = np.maximum(low - means, means - high) - _SURE * errors
-        if wrong := first_true((counts >= _ENOUGH) & (excess > 1e-5)):
-            s, a = divmod(int(pairs[wrong]), sizes[2])
-            raise InputError(
-                f"In the data, action {a} in state {s} pays {means[wrong]:.4g} on average, but "
-                f"this agent assumes mean rewards in [{low:g}, {high:g}]: rescale the data's "
-                "rewards as the model's were."
-            )

@@ -11,6 +11,7 @@ from jaxlinrl._base.bits import threefry, to_uniform
 from jaxlinrl._base.classes import register_apart
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.given import real_array
+from jaxlinrl._base.logged import Transitions
 from jaxlinrl._base.loops import take
 from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.parameters import parameter
@@ -82,7 +83,9 @@ def _optimal(problem: Problem) -> Array:
 
 def as_array(behaviour: PyTree) -> PyTree:
     """Lists of numbers as one array, which JAX would otherwise take for many."""
-    if isinstance(behaviour, str):
+    if isinstance(behaviour, Transitions):
+        raise InputError("A behaviour makes data. For data that you have, use fit or agents.Warm.")
+    if isinstance(behaviour, str) or (callable(behaviour) and not hasattr(behaviour, "plan")):
         raise InputError(
             f"behaviour must hold real numbers, or be None or an agent: {behaviour!r}."
         )

@@ -7,10 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlinrl._base.logged import Sizes, Transitions, regular
-from jaxlinrl._base.loops import forward, take
+from jaxlinrl._base.loops import forward, take, when
 from jaxlinrl._base.pruning import pruned
 from jaxlinrl._base.types import Key
-from jaxlinrl.agents.protocol import Agent, Episode, Plan, Problem, State, optional, stands_for
+from jaxlinrl.agents.protocol import (
+    Agent,
+    Episode,
+    Plan,
+    Problem,
+    State,
+    has_finished,
+    optional,
+    stands_for,
+)
 
 
 def sizes_of(problem: Problem) -> Sizes:
@@ -46,12 +55,16 @@ def with_room(problem: Problem, count: int) -> Problem:
 
 
 def fed(agent: Agent[State, Plan], problem: Problem, data: Transitions) -> State:
-    """A new state, after the data's episodes. The problem must have room for them."""
+    """A new state, after the data's episodes or until it is done. The problem must have room."""
     data, problem = regular(data, sizes_of(problem)), dataclasses.replace(problem, logged=True)
 
     def step(row: Array, state: State) -> State:
         key = jax.random.fold_in(jax.random.key(0), row)
-        return observed(agent, problem, state, Episode(jnp.add(row, 1), *take(data, row)), key)
+        episode = Episode(jnp.add(row, 1), *take(data, row))
+        learn = lambda state: observed(agent, problem, state, episode, key)  # noqa: E731
+        if not hasattr(agent, "is_done"):
+            return learn(state)
+        return when(~has_finished(agent, problem, state), learn, state)
 
     first: State = jax.tree.map(jnp.asarray, agent.init(problem))
     return forward(len(data.actions), step, first)

@@ -34,7 +34,8 @@ class Offline(Agent[State, Plan]):
 
     So a run's `suboptimality` after n episodes is that of `fit` on a data set of n, and one run
     gives the whole curve. With the same key, the data are those of `collect`. The agent plans only
-    at the report points, unless its `update` reads its plan.
+    at the report points, unless its `update` reads its plan. One that draws its plan, or has one
+    for each start, is judged on the run's own draw and on every start. `fit` takes one of each.
 
     `regret` is the behaviour's. For a fixed policy it is the expected regret from each start. The
     diagnostics and internals are the agent's, and so is any rule for stopping. It needs a table.

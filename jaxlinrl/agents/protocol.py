@@ -25,6 +25,7 @@ __all__ = [
     "columns_of",
     "each_keeps",
     "fixed_policy",
+    "has_finished",
     "one_keeps",
     "optional",
     "recommendation",
@@ -223,7 +224,7 @@ class Agent(Generic[State, Plan]):
             """
 
         def is_done(self, problem: Problem, state: State) -> Array:
-            """One bool, which is asked after each episode. Once it is True, the state stays fixed.
+            """One bool, which is asked between episodes. Once it is True, the state stays fixed.
 
             Its runs then have `stopped`, `stopped_at`, `stopping_time` and `correct`. An answer is
             correct if its suboptimality is at most the agent's attribute `accuracy`, or else 0.
@@ -310,17 +311,30 @@ def fixed_policy(agent: object, problem: Problem) -> Array | None:
     return jnp.asarray(optional(agent, "_chances")(problem)) if fixed else None
 
 
+def has_finished(agent: Agent[State, Plan], problem: Problem, state: State) -> Array:
+    """What its `is_done` says, or `InputError` if that is not one bool."""
+    done = agent.is_done(problem, state)
+    if jnp.shape(done) or getattr(done, "dtype", type(done)) != bool:  # noqa: E721
+        raise InputError(
+            f"An agent's is_done must give one bool, such as count >= 5, not {done!r}."
+        )
+    if callable(getattr(agent, "accuracy", None)):
+        raise InputError("An agent's accuracy must be a number: make it a field, or a property.")
+    return jnp.asarray(done)
+
+
 def recommendation(
     agent: Agent[State, Plan], problem: Problem, state: State, start: Index, key: Key
 ) -> Array:
     """int32 actions `[H, S]` or probabilities `[H, S, A]`: its own, or those that it would play."""
     if not hasattr(agent, "recommend"):
         return actions_of(agent, problem, agent.plan(problem, state, start, key))
-    policy = jnp.asarray(agent.recommend(problem, state, start, key))
+    given = agent.recommend(problem, state, start, key)
+    policy = jnp.asarray([] if given is None else given)
     sizes = problem.horizon, problem.states, problem.actions
     if policy.shape != (sizes[:2] if (whole := policy.dtype.kind in "iu") else sizes):
         raise InputError(
-            f"{type(agent).__name__}'s recommend must give integer actions {list(sizes[:2])} or "
+            f"An agent's recommend must give integer actions {list(sizes[:2])} or "
             f"probabilities {list(sizes)}, not {policy.dtype}{list(policy.shape)}."
         )
     return jnp.asarray(policy, jnp.int32) if whole else as_real(policy)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ class Warm(Agent[State, Plan]):
 
     The agent takes the n episodes in order, as if it had played them, so a run's episode k is its
     episode n + k. All else is the agent's own: its state, estimate, diagnostics and internals, and
-    the plans that last. It needs a table.
+    the plans that last. One that is done by the data takes no more of them. It needs a table.
 
     In a sweep, every seed and ζ gets the same data. For data of each seed's own, `vmap` a function
     that calls `collect` and `simulate`.
@@ -62,6 +63,10 @@ class Warm(Agent[State, Plan]):
     short_episodes, _told_optimum = _its("short_episodes"), _its("_told_optimum")
     _sized_by_budget = _its("_sized_by_budget")
 
+    def __post_init__(self) -> None:
+        if isinstance(self.data, str | os.PathLike) or hasattr(self.data, "to_csv"):
+            raise InputError("Warm takes Transitions: read a table with jl.read_transitions.")
+
     def __getattr__(self, name: str) -> Any:
         if name not in _METHODS | _NUMBERS:
             raise AttributeError(name)
@@ -73,8 +78,8 @@ class Warm(Agent[State, Plan]):
         if not is_traced(self.data) and not self._takes_data(problem):
             raise InputError(
                 f"{type(self.agent).__name__} needs whole episodes, each with the state that it "
-                "ended in, and the data has others: leave those out, or use an agent whose "
-                "short_episodes is True."
+                "ended in, and the data has others: continue those to the horizon in the state "
+                "where they ended, or use an agent whose short_episodes is True."
             )
         self._call("check", problem)
 

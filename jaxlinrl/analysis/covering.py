@@ -48,7 +48,7 @@ def coverage(
     end early, states from which nothing can be earned are left out.
 
     Args:
-        mdp: A concrete model.
+        mdp: A concrete model. Of a draw of `envs.Transfer`, it is the one that is played.
         data: Its `Transitions`.
         ridge: λ, in the Λ = λI + nΣ of `widths`.
         seconds: About how long to take at most.

@@ -84,6 +84,9 @@ OfFlag = Annotated[
     str | None, flag("NAME", "regret, or suboptimality, which is the default for offline agents.")
 ]
 OverwriteFlag = Annotated[bool, switch("--overwrite", "Replace what other work left in --out.")]
+KeepStatesFlag = Annotated[
+    bool, switch("--keep-states", "Keep final states, to raise --episodes later.")
+]
 ResultsArgument = Annotated[Path, typer.Argument(help="A results.nc, or its folder.")]
 
 

@@ -38,6 +38,7 @@ def offline(
     precision: flags.PrecisionFlag = None,
     out: Annotated[Path, flag("DIR", "Folder for the results.")] = Path("offline"),
     overwrite: flags.OverwriteFlag = False,
+    keep_states: flags.KeepStatesFlag = False,
 ) -> None:
     """Draw suboptimality against the size of the data, by algorithm and ζ, with intervals.
 
@@ -53,4 +54,4 @@ def offline(
     settings = [*(f"{key}={x}" for key, x in given.items() if x is not None), *(settings or [])]
     chosen = agent, settings, ranges, model, option
     draft = draft_of(experiment, overrides, *chosen, offline=_DEFAULTS)
-    carry_out(draft, out, overwrite=overwrite)
+    carry_out(draft, out, overwrite=overwrite, keep_states=keep_states)

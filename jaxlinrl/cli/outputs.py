@@ -81,22 +81,21 @@ def write_reports(data: "Dataset", folder: Path) -> None:
     table_name, *figure_names = OF_REGRET
     table = report.summary(data)
     report.write_table(table, folder / table_name)
-    further: list[str] = []
-    # The regret of an offline agent is only its behaviour's.
-    if not all(name.startswith("Offline(") for name in data["algorithm"].values.tolist()):
+    written = [RESULTS, table_name]
+    if not quantities.is_offline(data):
         words, note = _HEADINGS[quantities.regret_kind(data)]
         print_summary(words, data, table, note)
         print(end="\n" * ("judged_by" in data.attrs))
-    further += write_suboptimality(data, folder) if "judged_by" in data.attrs else []
-    further += write_stopping(data, folder) if {"stopped", "stopping_time"} <= {*data} else []
+        figure, written = report.regret_figure(data), written + figure_names
+        for name in figure_names:
+            report.save_figure(figure, folder / name)
+    written += write_suboptimality(data, folder) if "judged_by" in data.attrs else []
+    written += write_stopping(data, folder) if {"stopped", "stopping_time"} <= {*data} else []
     if failed := table["not_ok"].sum():
         note = f"Note: {failed:,} runs are not ok. They are counted, and left out of statistics."
         print(note, file=sys.stderr)
-    figure = report.regret_figure(data)
-    for name in figure_names:
-        report.save_figure(figure, folder / name)
-    further += write_breaks(data, folder) if "inequality" in data.dims else []
-    print(f"Wrote {', '.join((RESULTS, *OF_REGRET, *further))} in {folder}")
+    written += write_breaks(data, folder) if "inequality" in data.dims else []
+    print(f"Wrote {', '.join(written)} in {folder}")
 
 
 def write_breaks(data: "Dataset", folder: Path) -> list[str]:

@@ -18,6 +18,7 @@ _FLAGS = {
     "breaks": (),
     "table": (),
 }
+_OF_ONE = (None, "regret", "final", "heatmap", "table")
 
 
 def plot(
@@ -59,7 +60,8 @@ def plot(
         flag(
             "NAME",
             "returns, suboptimality, a diagnostic or a probe in place of regret. A table takes "
-            "several. Default: regret, or returns where regret is unknown.",
+            "several. Default: regret; returns where that is unknown, and suboptimality for "
+            "offline agents.",
         ),
     ] = None,
     tuned: Annotated[
@@ -74,6 +76,7 @@ def plot(
 ) -> None:
     """Draw a figure, or write a table, from a results file."""
     from jaxlinrl import report
+    from jaxlinrl.report import quantities
     from jaxlinrl.sweeps import load
 
     if kind is not None:
@@ -85,6 +88,7 @@ def plot(
             raise InputError("These results check no inequality: leave out --inequality.")
         check_known("inequality", [inequality], data["inequality"].values.tolist())
         data = data.sel(inequality=inequality)
+    names = names or ["suboptimality"] * (quantities.is_offline(data) and kind in _OF_ONE)
     no_curve = any(name in data and "episode" not in data[name].dims for name in names)
     kind = kind or ("final" if no_curve else "regret")
     ends = None if quantiles is None else parse_list(quantiles)

@@ -50,9 +50,7 @@ def sweep(
     precision: flags.PrecisionFlag = None,
     out: Annotated[Path, flag("DIR", "Folder for the results.")] = Path("out"),
     overwrite: flags.OverwriteFlag = False,
-    keep_states: Annotated[
-        bool, switch("--keep-states", "Keep final states, to raise --episodes later.")
-    ] = False,
+    keep_states: flags.KeepStatesFlag = False,
     dry_run: Annotated[
         bool, switch("--dry-run", "Check, print runs, memory and disk, and stop.")
     ] = False,

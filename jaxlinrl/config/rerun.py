@@ -101,7 +101,7 @@ def _importable(thing: Record, path: Path) -> str:
     if opaque or name in ("Simulator", "MDP") or "<" in name or name.startswith("__main__:"):
         raise InputError(
             f"{path} was made with {name}, which cannot be rebuilt by its name: "
-            "rerun it with jaxlinrl.sweep, from the code that defines it."
+            "rerun it with jaxlinrl.sweep, from the code or the experiment file that defines it."
         )
     return name
 

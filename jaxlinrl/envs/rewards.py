@@ -16,7 +16,7 @@ from jaxlinrl._base.numerics import as_real, cast_floats, is_traced, keeping_dig
 from jaxlinrl.envs.checks import check_model
 from jaxlinrl.envs.inputs import keeping_float64, own_copy, per_pair
 from jaxlinrl.envs.matrices import stored_stages
-from jaxlinrl.envs.mdp import MDP
+from jaxlinrl.envs.mdp import MDP, judged_on
 from jaxlinrl.envs.planning import reachable, solve
 
 _MOST_PLANNED_STAGES = 1000
@@ -45,6 +45,10 @@ def rescale_rewards(mdp: MDP) -> MDP:
         [[[0.0, 0.25, 1.0]]]
     """
     check_model(mdp)
+    if judged_on(mdp):
+        raise InputError(
+            "This is a draw of a Transfer: rescale its two models before pairing them."
+        )
     with keeping_digits(mdp):
         rewards, divisor = unit_rewards(mdp.stage_rewards)
         noise = None if mdp.reward_noise is None else mdp.reward_noise / divisor

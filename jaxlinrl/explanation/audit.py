@@ -23,6 +23,7 @@ from jaxlinrl.agents.protocol import (
     actions_of,
     each_keeps,
     fixed_policy,
+    has_finished,
     optional,
 )
 from jaxlinrl.envs.mdp import MDP
@@ -94,7 +95,7 @@ class Audited(Generic[State, Plan]):
         update = lambda inner: self.inner.update(problem, inner, plan, episode)  # noqa: E731
         if not hasattr(self.inner, "is_done"):
             return Ledger(update(state.inner), lost)
-        done = self.inner.is_done(problem, state.inner) & (episode.number > 1)
+        done = has_finished(self.inner, problem, state.inner)
         return Ledger(when(~done, update, state.inner), lost)
 
     def estimate(self, problem: Problem, plan: Plan, start: Array) -> Array | None:

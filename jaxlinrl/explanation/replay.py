@@ -11,6 +11,7 @@ import xarray as xr
 
 from jaxlinrl._base.errors import InputError, unknown, whole_number
 from jaxlinrl._base.numerics import as_real, cast_floats
+from jaxlinrl.agents import Offline
 from jaxlinrl.agents.boundary import prepare_agent
 from jaxlinrl.backends import simulate
 from jaxlinrl.config.rerun import recorded_arguments
@@ -81,6 +82,9 @@ def replay(path: Path, wanted: Mapping[str, object]) -> Replay:
         stored = data[variables].sel(which).load()
     sweep = recorded_arguments(path)
     setting = next(each for each in expand(sweep["agents"]) if each.label == which["agent"])
+    if isinstance(setting.agent, Offline):
+        note = "This agent learns offline: the regret that is shown is its behaviour's."
+        warnings.warn(note, stacklevel=1)
     with jax.enable_x64((precision := sweep["precision"]) == "float64"):
         chosen = expand_models(sweep["model"])[which.get("model", "")]
         name = which.get("inequality")

@@ -3,7 +3,8 @@
 Every function reads slices, so it also serves results that are larger than memory. Runs whose
 `ok` is false are left out of every statistic, and counted beside it. If the results have the
 dimension `model`, every table starts with a column `model`. Where regret is not exact, tables of
-statistics have a column `of`, which names their quantity.
+statistics have a column `of`, which names their quantity. So they do if every agent is an
+`Offline`, whose regret is only its behaviour's: the default quantity is then `suboptimality`.
 """
 
 from jaxlinrl.report.breaking import breaks

@@ -47,6 +47,19 @@ def _grids(where: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":
     return where.groupby(list(where.filter(["model", "name", "zeta"])), sort=False)
 
 
+def _by_data(where: pd.DataFrame) -> pd.DataFrame:
+    """With other names for offline settings that learn from other data, which do not compete."""
+    offline = where.get("algorithm", where["name"]).astype(str).str.startswith("Offline(")
+    names = where["name"].copy()
+    for name, rows in where[offline].groupby("name"):
+        if keys := coordinates.varying(rows.filter(["behaviour", "expert"])):
+            words = (
+                ", ".join(f"{k}={x}" for k, x in row.items()) for _, row in rows[keys].iterrows()
+            )
+            names[rows.index] = [f"{name}({each})" for each in words]
+    return where.assign(name=names)
+
+
 def _pick(data: xr.Dataset, tuning_seeds: int | None, of: str | None = None) -> Picks:
     seeds = data["seed"].size
     if seeds < 2:
@@ -54,7 +67,7 @@ def _pick(data: xr.Dataset, tuning_seeds: int | None, of: str | None = None) -> 
     count = seeds // 2 if tuning_seeds is None else tuning_seeds
     count = whole_number("tuning_seeds", count, most=seeds - 1)
     of = quantities.aim(data, of)
-    where, scores = coordinates.places(data), summary(data.isel(seed=slice(count)), of=of)
+    where, scores = _by_data(coordinates.places(data)), summary(data.isel(seed=slice(count)), of=of)
     _check_same_seeds(data)
     loss = quantities.sign(data, of) * scores["mean"]
     ranked = scores.assign(grid=_grids(where).ngroup(), absent=scores["runs"] == 0, loss=loss)
@@ -123,7 +136,8 @@ def best_settings(
 
     The settings of one `grid` share a `name`. At each model and ζ the best has the least mean final
     regret, or the most returns where regret is unknown, among those with the fewest runs that are
-    not ok: none wins by failing on the hard seeds.
+    not ok: none wins by failing on the hard seeds. Offline settings with another `behaviour` or
+    `expert` have other data, and get names of their own.
 
     It warns if the best has a hyperparameter's smallest or largest value, since a better one may
     lie beyond. A switch, a lower edge of 0, infinity and a tie with a setting off that edge draw no
@@ -132,7 +146,7 @@ def best_settings(
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
         of: What to pick by, as for `summary`. Where agents recommend a policy, the default is
-            `final_suboptimality`.
+            its final suboptimality.
         tuning_seeds: How many of the first seeds do the picking. By default, half.
         level: The confidence of the intervals.
 
@@ -214,7 +228,7 @@ def tuned(
     Args:
         data: What `sweep` or `load` returns, or a selection or join of those.
         of: What to pick by, as for `summary`. Where agents recommend a policy, the default is
-            `final_suboptimality`.
+            its final suboptimality.
         tuning_seeds: How many of the first seeds do the picking. By default, half.
 
     Returns:

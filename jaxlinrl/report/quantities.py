@@ -18,16 +18,25 @@ def is_returns(data: xr.Dataset, of: str) -> bool:
     return of == "returns" and not is_exact(data)
 
 
+def is_offline(data: xr.Dataset) -> bool:
+    """Whether all regret is a behaviour's."""
+    kinds = np.ravel(data["algorithm"]) if "algorithm" in data.coords else [""]
+    return "suboptimality" in data and all(str(kind).startswith("Offline(") for kind in kinds)
+
+
 def chosen(data: xr.Dataset, of: str | None = None) -> str:
-    """`of`, or by default regret, or returns where regret is unknown."""
+    """`of`, or by default regret; or where that is unknown or not the agents', what they have."""
     if of is not None:
         return of
+    if is_offline(data):
+        return "suboptimality"
     return "returns" if regret_kind(data) == "unknown" else "regret"
 
 
 def aim(data: xr.Dataset, of: str | None) -> str:
     """`of`, or by default what settings compete on: suboptimality, if agents recommend."""
-    return "final_suboptimality" if of is None and "judged_by" in data.attrs else chosen(data, of)
+    mixed = of is None and "judged_by" in data.attrs and not is_offline(data)
+    return "final_suboptimality" if mixed else chosen(data, of)
 
 
 def is_censored(data: xr.Dataset, of: str) -> bool:

@@ -46,9 +46,9 @@ def by_model(data: xr.Dataset, rows: Callable[[xr.Dataset], pd.DataFrame]) -> pd
 def _table(
     data: xr.Dataset, words: str, rows: Callable[[xr.Dataset], pd.DataFrame]
 ) -> pd.DataFrame:
-    """The same. Where regret is not exact, the column `of` holds these `words`."""
+    """The same. Unless exact regret is the default, the column `of` holds these `words`."""
     table = by_model(data, rows)
-    if not quantities.is_exact(data):
+    if not quantities.is_exact(data) or quantities.is_offline(data):
         table.insert(list(table).index("not_ok") + 1, "of", words)
     return table
 

@@ -12,12 +12,13 @@ from jaxlinrl.report.statistics import by_model
 
 
 def _rows(data: xr.Dataset, level: float) -> pd.DataFrame:
-    correct = data.get("correct", data["stopped"])
+    correct, last = data.get("correct", data["stopped"]), slices.axis(data, "episode")[-1]
     rows = []
     for cell in slices.cells(data, data["stopped"], data["stopping_time"], correct):
         if np.isnan(cell.values[0].astype(np.float64)).all():  # an agent that cannot stop
             continue
         stopped, times, right = (each[cell.ok].astype(np.float64) for each in cell.values)
+        stopped, times = stopped * (times <= last), np.minimum(times, last)
         count = int(stopped.sum())
         row = cell.counts() | {"censored": len(times) - count}
         row |= estimate(resampled_means(times), level).columns("mean")
@@ -38,7 +39,7 @@ def stopping(data: xr.Dataset, *, level: float = 0.95) -> pd.DataFrame:
         A table with these columns. Its statistics are of the runs that are ok.
 
             - `agent`, `zeta`, `runs`, and `not_ok`, the runs that were left out.
-            - `censored`: the runs that had not stopped by episode K.
+            - `censored`: the runs that had not stopped by the last reported episode K.
             - `mean`, `low` and `high`: the mean of min(time, K), with its bootstrap interval. If
               any run is censored, it is only a lower bound on the mean time.
             - `median`, which is NaN unless more than half of the runs stopped.

@@ -101,9 +101,9 @@ class Match(NamedTuple, Generic[State, Plan]):
 
         def go_on(pair: tuple[State, Array]) -> tuple[State, Array]:
             after = update(pair[0])
-            return after, jnp.where(self.agent.is_done(self.problem, after), tally.played, 0)
+            return after, jnp.where(self.agent.is_done(self.problem, after), tally.played, -1)
 
-        state, stopped_at = when(tally.stopped_at == 0, go_on, (state, tally.stopped_at))
+        state, stopped_at = when(tally.stopped_at < 0, go_on, (state, tally.stopped_at))
         return Carry(state, tally._replace(stopped_at=stopped_at))
 
     def lasting_plan(self, carry: Carry[State]) -> tuple[Plan, Array | None]:

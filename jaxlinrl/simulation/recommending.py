@@ -69,8 +69,8 @@ def stopping(match: Match, tally: Tally, suboptimality: Array) -> dict[str, Arra
     """The results of an agent that can stop. Without a table, `correct` is not among them."""
     if tally.stopped_at is None:
         return {}
-    stopped = tally.stopped_at > 0
-    censored = jnp.where(stopped, tally.stopped_at, tally.played)
-    times = {"stopped": stopped, "stopped_at": tally.stopped_at, "stopping_time": censored}
+    stopped, at = tally.stopped_at >= 0, jnp.maximum(tally.stopped_at, 0)
+    times = {"stopped": stopped, "stopped_at": at}
+    times["stopping_time"] = jnp.where(stopped, at, tally.played)
     correct = at_least(as_real(getattr(match.agent, "accuracy", 0.0)), suboptimality)
     return times | ({"correct": correct} if match.problem.tabular else {})

@@ -18,10 +18,9 @@ from jaxlinrl._base.bits import with_parity
 from jaxlinrl._base.errors import InputError
 from jaxlinrl._base.faults import Fault, in_words
 from jaxlinrl._base.host import check_fits
-from jaxlinrl._base.logged import check_logged_rewards
 from jaxlinrl._base.loops import repeat
 from jaxlinrl._base.numerics import as_real, cast_floats, tree_bytes
-from jaxlinrl._base.parameters import Nominal, within_bounds
+from jaxlinrl._base.parameters import within_bounds
 from jaxlinrl._base.types import Key, Tree
 from jaxlinrl.agents import protocol
 from jaxlinrl.agents.protocol import Agent, Problem, columns_of, optional, stands_for
@@ -31,6 +30,7 @@ from jaxlinrl.envs.mdp import MDP, judged_on
 from jaxlinrl.envs.planning import check_solvable, least_gap, optimal_q, resolves_gaps
 from jaxlinrl.envs.simulator import Simulator
 from jaxlinrl.envs.transitions import Sparse
+from jaxlinrl.envs.units import check_units
 from jaxlinrl.envs.widening import widened
 from jaxlinrl.simulation import play
 from jaxlinrl.simulation.inequalities import Checks, Named, facts
@@ -172,9 +172,11 @@ def start(match: Match, gap: Array, record: bool = False, watch: Watch = Watch()
         tally = tally._replace(switches=Switches.empty(problem.horizon, problem.states))
     if (chances := protocol.fixed_policy(match.agent, problem)) is not None:
         tally = tally._replace(losses=match.solved.losses_of(chances))
+    state = jax.tree.map(jnp.asarray, match.agent.init(problem))
     if hasattr(match.agent, "is_done"):
-        tally = tally._replace(stopped_at=jnp.int32(0))
-    carry = Carry(jax.tree.map(jnp.asarray, match.agent.init(problem)), tally)
+        done = protocol.has_finished(match.agent, problem, state)
+        tally = tally._replace(stopped_at=jnp.int32(done) - 1)
+    carry = Carry(state, tally)
     if match.checks is not None:
         accounts = match.checks.opened(functools.partial(match.next_scene, carry))
         carry = carry._replace(tally=tally._replace(accounts=accounts))
@@ -322,6 +324,4 @@ def check_match(agent: Agent, mdp: Model, episodes: int) -> None:
     check_solvable(mdp)
     check = optional(agent, "check")
     jax.eval_shape(lambda mdp: check(problem_of(cast_floats(mdp), episodes)), mdp)
-    assumed = optional(agent, "reward_range")
-    if assumed and not (isinstance(assumed, Nominal) and mdp.published_range is not None):
-        check_logged_rewards(agent, (mdp.horizon, mdp.states, mdp.actions), *assumed)
+    check_units(agent, mdp, optional(agent, "reward_range"))

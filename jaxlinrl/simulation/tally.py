@@ -97,7 +97,7 @@ class Tally(NamedTuple):
     losses: Array | None = None
     """`[S]`, the regret from each start, if the agent plays one random policy throughout."""
     stopped_at: Array | None = None
-    """If the agent can stop: the episode after which it did, or 0."""
+    """If the agent can stop: the episode after which it did, or −1."""
 
     @classmethod
     def empty(cls, points: int, horizon: int, recorded: int, gap: Array, state: object) -> "Tally":

@@ -98,6 +98,7 @@ def test_censored_times_are_reported_as_such(swept):
     )
     assert jl.report.summary(swept, of="stopping_time")["censored"].tolist() == [0, 0, 3, 0]
     assert "censored" in jl.report.plot_final(swept, of="stopping_time").get_ylabel()
+    assert jl.report.stopping(swept.sel(episode=[2, 3]))["censored"].tolist() == [3, 3, 3]
     with pytest.raises(jl.InputError, match="use stopping_time"):
         jl.report.summary(swept, of="stopped_at")
     with pytest.raises(jl.InputError, match="No agent of these results can stop"):
@@ -112,14 +113,35 @@ def test_the_default_recommendation_is_the_next_policy():
     np.testing.assert_array_equal(run.diagnostics["suboptimality"][:-1], run.history.regret[1:])
 
 
-def test_a_recommendation_of_another_shape_is_refused():
-    @jax.tree_util.register_dataclass
-    @dataclasses.dataclass(frozen=True)
-    class Flat(Hasty):
-        def recommend(self, problem, state, start, key):
-            return state
+PULLS = jl.Transitions([[0]] * 9, [[0]] * 9, [[0.25]] * 9)
 
-    with pytest.raises(jl.InputError, match=r"must give integer actions \[1, 1\]"):
-        jl.simulate(Flat(), ARMS, KEY, 8)
+
+@pytest.mark.slow
+def test_logged_episodes_stop_an_agent_too():
+    np.testing.assert_allclose(jl.fit(Hasty(), ARMS, PULLS), [[[0.2, 0.8]]])
+    for after, time in ((4, 0), (11, 2)):
+        seen = jl.simulate(jl.agents.Warm(Hasty(after), PULLS), ARMS, KEY, 8).diagnostics
+        assert (seen["stopped"], seen["stopping_time"]) == (True, time)
+        assert seen["final_suboptimality"] == pytest.approx(0.5 / (1 + after))
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "message"),
+    [
+        ("recommend", lambda *_: jnp.int32(0), r"must give integer actions \[1, 1\]"),
+        ("recommend", lambda *_: None, "must give integer actions"),
+        ("recommend", lambda *_: jnp.int32([[7]]), "recommends what is no policy"),
+        ("is_done", lambda self, problem, state: state - 5, "must give one bool"),
+        ("accuracy", lambda self: 0.1, "must be a number"),
+    ],
+)
+def test_mistakes_in_an_agents_answer_are_named(name, member, message):
+    base = LinGapE if name == "accuracy" else Hasty
+    cls = jax.tree_util.register_dataclass(type("Wrong", (base,), {name: member}))
+    with pytest.raises(jl.InputError, match=message):
+        jl.fit(cls(), ARMS, PULLS)
+
+
+def test_lingape_needs_one_context():
     with pytest.raises(jl.InputError, match="has 2 contexts"):
         jl.simulate(LinGapE(), jl.envs.RandomLinear(2, horizon=1)(KEY, 0.0), KEY, 8)

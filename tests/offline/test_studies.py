@@ -21,7 +21,7 @@ from tests.sweep_helpers import Greedy, assert_same, bandits
 
 pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
-FAMILY = jl.envs.LinearBandit(contexts=1, actions=4, dim=2, reward_noise=0.3)
+FAMILY = jl.envs.LinearBandit(contexts=1, actions=4, dim=3, reward_noise=0.3)
 ARMS = jl.envs.from_arrays(np.eye(2), rewards=[0.25, 0.75])
 
 
@@ -142,6 +142,13 @@ def test_reports_can_use_it(whole):
     assert jl.report.best_settings(rigged, of="regret")["agent"][0] == "pevi(beta=0)"
 
 
+def test_settings_compete_only_on_the_same_data():
+    agents = {"pevi": jl.grid(Offline(PEVI()), beta=[20, 0], expert=[0.0, 0.9])}
+    best = jl.report.tuned(jl.sweep(agents, ARMS, seeds=2, episodes=20))
+    assert best["agent"].values.tolist() == ["pevi(expert=0.0)", "pevi(expert=0.9)"]
+    assert (best["beta"].values.tolist(), best["expert"].values.tolist()) == ([0, 0], [0, 0.9])
+
+
 def test_tuning_and_searching_aim_at_it():
     """A large penalty clips both arms to 0, and the worse one wins the tie."""
     timid, effort = Offline(PEVI(beta=20.0)), {"episodes": 20, "seeds": 2}
@@ -170,7 +177,7 @@ def test_a_bad_transfer_is_refused(make, message):
 
 def test_the_command_draws_the_figure_and_explain_replays_it(command, tmp_path):  # noqa: F811
     sizes = "--seeds", 4, "--episodes", 40, "--zeta", "0,0.2"
-    model = "--model", "LinearBandit", "--option", "contexts=1", "--option", "dim=2"
+    model = "--model", "LinearBandit", "--option", "contexts=1", "--option", "dim=3"
     ending = command("offline", "--agent", "PEVI", "--expert", "0,0.9", *model, *sizes)
     assert ending.status == 0
     assert ending.out.startswith("Suboptimality after 40 episodes")
@@ -178,7 +185,12 @@ def test_the_command_draws_the_figure_and_explain_replays_it(command, tmp_path):
     assert set(curves["agent"]) == {"PEVI(expert=0)", "PEVI(expert=0.9)"}
     assert (tmp_path / "offline/suboptimality.png").exists()
     replayed = command("explain", "offline")
-    assert (replayed.status, replayed.err) == (0, "")
+    assert replayed.status == 0
+    assert replayed.err.endswith("is its behaviour's.\n")  # and not that the replay differs
+    assert replayed.err.count("Note") == 1
+    assert set(pd.read_csv(tmp_path / "offline/summary.csv")["of"]) == {"suboptimality"}
+    assert command("plot", "offline", "--kind", "table").status == 0
+    assert (tmp_path / "offline/table-suboptimality.md").read_text().startswith("suboptimality")
 
 
 def test_a_file_names_data_behaviours_and_a_model_to_judge_on(command, tmp_path):  # noqa: F811
@@ -186,8 +198,8 @@ def test_a_file_names_data_behaviours_and_a_model_to_judge_on(command, tmp_path)
     (folder / "log.csv").write_text("state,action,reward\n0,0,0.5\n0,1,0.25\n")
     (folder / "policy.csv").write_text("state,action\n0,2\n")
     (folder / "a.toml").write_text(
-        '[model]\nname = "LinearBandit"\ncontexts = 1\nactions = 4\ndim = 2\n'
-        "judged_on = {dim = 3}\n"
+        '[model]\nname = "LinearBandit"\ncontexts = 1\nactions = 4\ndim = 3\n'
+        "judged_on = {dim = 4}\n"
         '[agents.LinGapE]\ndata = "log.csv"\n'
         '[agents.fixed]\ntype = "PEVI"\nbehaviour = "policy.csv"\n'
         '[agents.mixed]\ntype = "PEVI"\nbehaviour = [0.5, 0.5, 0, 0]\n'
@@ -198,7 +210,7 @@ def test_a_file_names_data_behaviours_and_a_model_to_judge_on(command, tmp_path)
     assert gap.data.actions.tolist() == [[0], [1]]
     assert (fixed.behaviour.tolist(), mixed.behaviour.tolist()) == ([[2]], [0.5, 0.5, 0, 0])
     assert keen.behaviour == jl.agents.LinUCB()
-    assert (arguments["model"].learnt.dim, arguments["model"].judged.dim) == (2, 3)
+    assert (arguments["model"].learnt.dim, arguments["model"].judged.dim) == (3, 4)
     ending = command("sweep", "study/a.toml", "--agent", "LinGapE", "--seeds", 2, "--episodes", 3)
     assert "at least 3" in ending.out
     assert pd.read_csv(tmp_path / "out/stopping.csv")["censored"].tolist() == [2]

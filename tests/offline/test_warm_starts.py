@@ -147,3 +147,28 @@ def test_rewards_in_other_units_are_refused():
     data = ragged(mdp, 400)
     with pytest.raises(jl.InputError, match=r"pays \S+ on average, but this agent assumes"):
         jl.fit(jl.agents.PEVI(), mdp, data._replace(rewards=data.rewards + 5))
+
+
+@pytest.mark.slow
+def test_a_log_that_misses_a_discount_or_a_paying_end_is_refused():
+    """Stop for 0.6, or wait a stage for 1. State 2 is the end."""
+    end = {a: [(1.0, 2, 0.0, True)] for a in (0, 1)}
+    first = {0: [(1.0, 2, 0.6, True)], 1: [(1.0, 1, 0.0, False)]}
+    moves = {0: first, 1: {a: [(1.0, 2, 1.0, True)] for a in (0, 1)}, 2: end}
+    log = jl.Transitions([[0], [0, 1]] * 50, [[0], [1, 0]] * 50, [[0.6], [0, 1.0]] * 50)
+    plain, cheap = (jl.envs.from_gymnasium(moves, 2, initial=0, discount=x) for x in (1.0, 0.3))
+    agent = jl.agents.FittedLSVI()
+    assert jl.fit(agent, plain, log)[0, 0] == 1
+    with pytest.raises(jl.InputError, match=r"discounted by 0\.3 a stage"):
+        jl.fit(agent, cheap, log)
+    assert jl.fit(agent, cheap, log._replace(rewards=log.rewards * [1, 0.3]))[0, 0] == 0
+    paying = dataclasses.replace(plain, stage_rewards=plain.stage_rewards.at[0, 2].set(0.5))
+    with pytest.raises(jl.InputError, match=r"final state, such as 2 with 0\.5"):
+        jl.fit(agent, paying, log)
+
+
+def test_data_in_the_wrong_place_are_named():
+    with pytest.raises(jl.InputError, match="read_transitions"):
+        Warm(LSVIUCB(), "log.csv")
+    with pytest.raises(jl.InputError, match="use fit or agents"):
+        jl.agents.Offline(LSVIUCB(), ragged(table("dense"), 3))
