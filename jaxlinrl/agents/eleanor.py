@@ -3,7 +3,6 @@
 import dataclasses
 from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,7 +15,7 @@ from jaxlinrl.agents.on_regression import acting_on
 from jaxlinrl.agents.protocol import Episode, Problem
 from jaxlinrl.agents.radius import EllipsoidAgent, State
 from jaxlinrl.kernels import OptimisticPlan
-from jaxlinrl.kernels.optimism.second_opinion import EVERY, ReviewedPlan, reviewed
+from jaxlinrl.kernels.optimism.second_opinion import EVERY, Flaws, ReviewedPlan, reviewed
 from jaxlinrl.kernels.optimism.solver import MOST_EFFORT, STARTS, STEPS
 from jaxlinrl.regressions.plans import linear_q
 
@@ -138,8 +137,7 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
         return dataclasses.replace(told, constraint="both")._by_theorem(horizon, episodes, delta)
 
     def init(self, problem: Problem) -> State:
-        none = jnp.int32(0)
-        return State(*super().init(problem)[:2], none, none, none if problem.logged else None)
+        return super().init(problem)._replace(flaws=Flaws.none(problem.logged))
 
     def plan(self, problem: Problem, state: State, start: Index, key: Key) -> ReviewedPlan:
         (radii, ball, box), samples = self._limits(problem, state), state.samples
@@ -161,20 +159,13 @@ class Eleanor(EllipsoidAgent[ReviewedPlan]):
         return plan.value
 
     def update(self, problem: Problem, state: State, plan: ReviewedPlan, episode: Episode) -> State:
-        flaws = jnp.int32(~plan.feasible), jnp.int32(plan.short)
-        infeasible, short = jax.tree.map(jnp.add, state[2:4], flaws)
-        samples = state.samples.add(problem, episode)
-        return state._replace(samples=samples, infeasible=infeasible, short=short)
+        return State(state.samples.add(problem, episode), state.dims, state.flaws.after(plan))
 
     def _observe(self, problem: Problem, state: State, episode: Episode) -> State:
-        unplanned = jax.tree.map(lambda count: count + 1, state.unplanned)
-        return state._replace(samples=state.samples.add(problem, episode), unplanned=unplanned)
+        return State(state.samples.add(problem, episode), state.dims, state.flaws.after(None))
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
-        last, first = state.samples.episodes, 0 if state.unplanned is None else state.unplanned
-        plans = jnp.maximum(jnp.stack([last - first, last // EVERY - first // EVERY]), 1)
-        shares = as_real(jnp.array(state[2:4])) / as_real(plans)
-        return {"infeasible_share": shares[0], "shortfall_share": shares[1]}
+        return dict(state.flaws.shares(state.samples.episodes))
 
     def internals(self, problem: Problem, state: State, plan: ReviewedPlan) -> dict[str, Array]:
         q = linear_q(problem, plan.weights)

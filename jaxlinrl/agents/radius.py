@@ -9,6 +9,7 @@ from jax import Array
 from jaxlinrl._base.errors import check_theory
 from jaxlinrl._base.numerics import as_real, real
 from jaxlinrl._base.parameters import parameter
+from jaxlinrl._base.types import PyTree
 from jaxlinrl.agents.protocol import Agent, Plan, Problem
 from jaxlinrl.regressions import Design, Regression, regression
 
@@ -17,12 +18,8 @@ class State(NamedTuple):
     samples: Regression
     dims: Array
     """`[H]`, d_t."""
-    infeasible: Array | None = None
-    """`[]` int32, how many episodes had no feasible plan. LinUCB has none."""
-    short: Array | None = None
-    """Likewise, how many plans were seen to fall short."""
-    unplanned: Array | None = None
-    """Likewise, how many episodes were logged ones, if any were."""
+    flaws: PyTree = None
+    """ELEANOR's count of its solver's `Flaws`. LinUCB has none."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Counterexample(Found):
         scores: `[generations]`, each generation's median of arctan(−slack), with π more for a
             break.
         agents: The one of `data`, as `agent`, with a number for each value that followed ζ.
+        of: Unused, as what was maximised is the break.
         original: The model before it was shrunk: `space(vector, zeta)`.
         episodes: How many episodes `data` has, which is about as few as the break needs.
 

@@ -164,7 +164,9 @@ def test_no_agent_asks_what_kind_of_problem_it_has():
             assert not kinds.search(path.read_text("utf-8")), path
 
 
-@pytest.mark.parametrize("name", ["cert_lsvi_ucb", "eleanor"])
+@pytest.mark.parametrize(
+    "name", ["cert_lsvi_ucb", "eleanor", "pevi", "vapvi", "lingape", "offline", "warm"]
+)
 def test_the_headline_agents_are_under_80_lines_of_code(name):
     source = (AGENTS / f"{name}.py").read_text("utf-8")
     texts = (n for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Expr))

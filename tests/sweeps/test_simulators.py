@@ -61,7 +61,7 @@ def test_a_sweep_gives_the_returns_of_simulate_and_grows(tmp_path, x64):
     other = walk(features=lambda stage, s: of_state(stage, -s), optimum=2.5)
     with pytest.raises(jl.InputError, match="holds a different experiment"):
         jl.sweep(agents, other, **SIZES, out=tmp_path)
-    with pytest.raises(jl.InputError, match="from the code that defines it"):
+    with pytest.raises(jl.InputError, match="from the code or the experiment file that defines"):
         jl.read_experiment(tmp_path / "results.nc")
 
 

@@ -46,3 +46,32 @@ def reviewed(solve: Callable[[Array, Array], OptimisticPlan], wanted: Array) -> 
     plan, (own, other, plain) = counted(1 + 2 * jnp.int32(wanted), attempt, first)
     enough = other - _SHARE * jnp.abs(other - plain)
     return ReviewedPlan._make((*plan, wanted & (other > own) & ~at_least(own, enough)))
+
+
+class Flaws(NamedTuple):
+    """Counts of a run's episodes, as int32."""
+
+    infeasible: Array
+    """Those with no feasible plan."""
+    short: Array
+    """Those whose plan was seen to fall short."""
+    unplanned: Array | None
+    """Those that were logged, if any were."""
+
+    @classmethod
+    def none(cls, logged: bool) -> "Flaws":
+        return cls(jnp.int32(0), jnp.int32(0), jnp.int32(0) if logged else None)
+
+    def after(self, plan: ReviewedPlan | None) -> "Flaws":
+        """One more episode, which had this plan or none."""
+        if plan is None:
+            return self._replace(unplanned=None if self.unplanned is None else self.unplanned + 1)
+        infeasible = self.infeasible + jnp.int32(~plan.feasible)
+        return self._replace(infeasible=infeasible, short=self.short + jnp.int32(plan.short))
+
+    def shares(self, episodes: Array) -> dict[str, Array]:
+        """Of the plans that were made, and of those that were reviewed, in so many episodes."""
+        first = 0 if self.unplanned is None else self.unplanned
+        plans = jnp.maximum(jnp.stack([episodes - first, episodes // EVERY - first // EVERY]), 1)
+        shares = as_real(jnp.array(self[:2])) / as_real(plans)
+        return {"infeasible_share": shares[0], "shortfall_share": shares[1]}
