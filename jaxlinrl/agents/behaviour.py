@@ -70,9 +70,10 @@ class Behaviour(Agent[Array, Plan]):
         return self.expert * as_real(best) + (1 - self.expert) * self._given(problem)
 
     def _given(self, problem: Problem) -> Array:
+        sizes = sizes_of(problem)  # which refuses a problem without a table
         if self.policy is None:
-            return jnp.full((1, 1, sizes_of(problem)[2]), 1 / problem.actions, real())
-        return chances_of("behaviour", self.policy, *sizes_of(problem))
+            return jnp.full((1, 1, problem.actions), 1 / problem.actions, real())
+        return chances_of("behaviour", self.policy, *sizes)
 
 
 def _optimal(problem: Problem) -> Array:

@@ -1,4 +1,4 @@
-"""Giving an agent episodes that it did not play, and asking what it recommends."""
+"""Giving an agent episodes that it did not play."""
 
 import dataclasses
 

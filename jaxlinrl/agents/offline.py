@@ -27,6 +27,11 @@ class Plan(NamedTuple):
     key: Key  # the learner's
 
 
+def _learners(key: Key) -> Key:
+    """The learner's key for an episode. The behaviour keeps the one that `collect` gives it."""
+    return jax.random.fold_in(key, 2**31 - 1)
+
+
 @register_apart
 @dataclasses.dataclass(frozen=True)
 class Offline(Agent[State, Plan]):
@@ -93,7 +98,7 @@ class Offline(Agent[State, Plan]):
 
     def plan(self, problem: Problem, state: State, start: Index, key: Key) -> Plan:
         played = self._player.plan(problem, state.player, start, key)
-        return Plan(played, start, jax.random.fold_in(key, 2**31 - 1))
+        return Plan(played, start, _learners(key))
 
     def act(self, problem: Problem, plan: Plan, stage: Index, s: Index) -> Array:
         return jnp.asarray(self._player.act(problem, plan.played, stage, s))
@@ -111,8 +116,7 @@ class Offline(Agent[State, Plan]):
             start: s₁, for an agent that `uses_start`.
             key: The next episode's.
         """
-        own = jax.random.fold_in(key, 2**31 - 1)
-        return recommendation(self.agent, untold(problem), state.learner, start, own)
+        return recommendation(self.agent, untold(problem), state.learner, start, _learners(key))
 
     def diagnostics(self, problem: Problem, state: State) -> dict[str, Array]:
         return dict(optional(self.agent, "diagnostics")(untold(problem), state.learner))

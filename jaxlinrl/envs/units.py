@@ -15,28 +15,31 @@ from jaxlinrl.envs.mdp import MDP
 # A mean is taken to differ if that of so many samples does, by so many standard errors.
 _ENOUGH, _SURE = 30, 7
 
+_Steps = tuple[np.ndarray, ...]
+"""Of each step: its stage, state, action and reward, and whether its episode was then over."""
+
 
 def check_units(holder: object, mdp: MDP, assumed: Range | None) -> None:
     """Raise `InputError` for the concrete, checked `Transitions` in a pytree, if they are not."""
     nodes = jax.tree.leaves(holder, lambda node: isinstance(node, Transitions))
     for given in (x for x in nodes if isinstance(x, Transitions) and not is_traced(x)):
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            data = jax.device_get(regular(given, (mdp.horizon, mdp.states, mdp.actions)))
+            steps = _steps(regular(given, (mdp.horizon, mdp.states, mdp.actions)))
             if assumed and not (isinstance(assumed, Nominal) and mdp.published_range is not None):
-                _check_range(data, mdp.actions, *assumed)
+                _check_range(steps, mdp.actions, *assumed)
             if not is_traced(mdp) and mdp.horizon > 1:
-                _check_discount(data, np.asarray(mdp.stage_rewards, np.float64))
-                _check_ends(data, cast_floats(mdp))
+                _check_discount(steps, np.asarray(mdp.stage_rewards, np.float64))
+                _check_ends(steps, cast_floats(mdp))
 
 
-def _steps(data: Transitions) -> tuple[np.ndarray, ...]:
-    """The stage, state, action and reward of each."""
-    at = np.nonzero(np.asarray(data.actions) >= 0)
-    return at[1], *(np.asarray(each)[at] for each in data)
+def _steps(data: Transitions) -> _Steps:
+    states, actions, rewards = map(np.asarray, data)
+    at = np.nonzero(actions >= 0)
+    return at[1], states[at], actions[at], rewards[at], states[:, 1:][at] < 0
 
 
-def _check_range(data: Transitions, actions: int, low: float, high: float) -> None:
-    _, s, a, rewards = _steps(data)
+def _check_range(steps: _Steps, actions: int, low: float, high: float) -> None:
+    _, s, a, rewards, _ = steps
     pairs, group = np.unique(s * actions + a, return_inverse=True)
     counts = np.bincount(group)
     means = np.bincount(group, rewards) / counts
@@ -51,7 +54,7 @@ def _check_range(data: Transitions, actions: int, low: float, high: float) -> No
         )
 
 
-def _check_discount(data: Transitions, means: np.ndarray) -> None:
+def _check_discount(steps: _Steps, means: np.ndarray) -> None:
     """If a model is discounted, its rewards must explain the data better than the first stage's."""
     if len(means) == 1 or not means[0].any():
         return
@@ -59,7 +62,7 @@ def _check_discount(data: Transitions, means: np.ndarray) -> None:
     weights = factor ** np.arange(len(means))
     if factor >= 1 or not np.allclose(means, weights[:, None, None] * means[0], 1e-4, 1e-7):
         return
-    h, s, a, rewards = _steps(data)
+    h, s, a, rewards, _ = steps
     gains = ((rewards - means[h, s, a]) ** 2 - (rewards - means[0, s, a]) ** 2)[h > 0]
     if len(gains) >= _ENOUGH and gains.mean() > _SURE * gains.std() / len(gains) ** 0.5 + 1e-12:
         raise InputError(
@@ -68,10 +71,9 @@ def _check_discount(data: Transitions, means: np.ndarray) -> None:
         )
 
 
-def _check_ends(data: Transitions, mdp: MDP) -> None:
+def _check_ends(steps: _Steps, mdp: MDP) -> None:
     """An episode that is over is worth no more, so it must not lead to a final state that pays."""
-    h, s, a, _ = _steps(data)
-    over = np.asarray(data.states)[:, 1:][np.asarray(data.actions) >= 0] < 0
+    h, s, a, _, over = steps
     if not over.any():
         return
     own, pays = jnp.arange(float(mdp.states)), np.asarray(mdp.stage_rewards)[-1]

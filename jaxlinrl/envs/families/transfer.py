@@ -78,14 +78,11 @@ class Transfer:
                     f"A policy that is learnt with {size} = {getattr(learnt, size)} cannot be "
                     f"judged with {size} = {getattr(judged, size)}: give both models the same."
                 )
-        if None not in (names := (learnt.state_names, judged.state_names)) and len({*names}) > 1:
-            raise InputError(
-                "The two models name their states differently: list them in one order."
-            )
-        if None not in (names := (learnt.action_names, judged.action_names)) and len({*names}) > 1:
-            raise InputError(
-                "The two models name their actions differently: list them in one order."
-            )
+        for kind in ("state", "action"):
+            if len({getattr(each, f"{kind}_names") for each in (learnt, judged)} - {None}) > 1:
+                raise InputError(
+                    f"The two models name their {kind}s differently: list them in one order."
+                )
         return Accompanied.of(learnt, judged=judged)
 
 

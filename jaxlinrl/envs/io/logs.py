@@ -68,7 +68,7 @@ def read_transitions(table: Source, mdp: MDP) -> Transitions:
 
     steps = np.bincount(episode, acts)[episode]
     blank = "is blank: fill it in. Only an episode's last state may stand alone."
-    sheet.refuse(~acts & ((stage < steps) | (stage > steps) | (stage == 0)), blank, "action")
+    sheet.refuse(~acts & ((stage != steps) | (stage == 0)), blank, "action")
     too_long = f"this episode is longer than the model's horizon, {mdp.horizon}: raise that."
     sheet.refuse(acts & (stage >= mdp.horizon), too_long)
     going = "says that the episode ends, but it goes on: correct it, or number the episodes apart."
